@@ -1,0 +1,21 @@
+"""The array type, and the check that users' arrays pass on their way in."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mpicpab.errors import InputError
+
+Array = NDArray[Any]
+
+
+def real_array(values: ArrayLike, name: str) -> Array:
+    """`values` as contiguous float64, or an error that calls them `name`."""
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind == "c":
+            raise TypeError("they are complex")
+        return np.asarray(array, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be real numbers: {error}") from None

@@ -1,0 +1,1 @@
+"""CPAB transformations: tessellations, velocity fields, their prior, flows and image resampling."""

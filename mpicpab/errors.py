@@ -1,0 +1,19 @@
+"""The failures that end a command with one line, and the exit status of each."""
+
+
+class Failure(Exception):
+    """The work could not be done, and the message says why."""
+
+    status = 1
+
+
+class InputError(Failure, ValueError):
+    """The data, an option or a path cannot be used."""
+
+    status = 2
+
+
+class Stopped(Failure):
+    """A signal stopped the work, and running the command again carries it on."""
+
+    status = 75

@@ -1,0 +1,1 @@
+"""The statistical model, its optimisers and samplers, and the posterior."""

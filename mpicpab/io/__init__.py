@@ -1,0 +1,1 @@
+"""Landmark, image, matrix, result and checkpoint files."""
