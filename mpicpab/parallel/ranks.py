@@ -1,0 +1,184 @@
+"""Who owns which rows, and the collectives that move them.
+
+Arrays are split along their first axis. Messages are counted in whole rows and reductions go in pieces,
+so no count that MPI sees comes near 2^31.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpicpab.arrays import Array
+
+T = TypeVar("T")
+PIECE = 1 << 26  # elements in one reduction or broadcast
+
+
+@dataclass
+class Traffic:
+    """What one rank has sent. Messages and bytes are those of a direct exchange between the ranks."""
+
+    collectives: int = 0
+    messages: int = 0
+    bytes: int = 0
+    seconds: float = 0.0
+    waiting: float | None = None  # set it to 0 to time waiting apart, at the cost of a barrier each time
+
+
+class Ranks:
+    """The ranks of an mpi4py communicator; with None, this process alone, and MPI is not started."""
+
+    def __init__(self, comm: Any = None) -> None:
+        self.comm = comm
+        self.rank: int = 0 if comm is None else comm.Get_rank()
+        self.size: int = 1 if comm is None else comm.Get_size()
+        self.is_root = self.rank == 0
+        self.traffic = Traffic()
+
+    def counts(self, total: int) -> Array:
+        """How many of `total` rows each rank owns. Some own none when ranks outnumber rows."""
+        return total // self.size + (np.arange(self.size) < total % self.size)
+
+    def slice(self, total: int) -> slice:
+        """This rank's rows, out of `total`."""
+        each, extra = divmod(total, self.size)
+        start = self.rank * each + min(self.rank, extra)
+        return slice(start, start + each + (self.rank < extra))
+
+    def sum(self, values: ArrayLike) -> Array:
+        return self._allreduce(values, "SUM")
+
+    def max(self, values: ArrayLike) -> Array:
+        return self._allreduce(values, "MAX")
+
+    def broadcast(self, values: ArrayLike, root: int = 0) -> Array:
+        """The root's array. The others pass one of the same shape and type."""
+        array = np.array(values, order="C")
+        for piece in self._pieces(array):
+            with self.sending(piece.nbytes * (self.rank == root)):
+                self.comm.Bcast(piece, root=root)
+        return array
+
+    def allgather(self, local: Array, counts: Array | None = None) -> Array:
+        """Every rank's rows, in rank order. Known `counts` save a round."""
+        if self.size == 1:
+            return local
+        counts = self._counts_of(local) if counts is None else counts
+        whole = np.empty((counts.sum(), *local.shape[1:]), local.dtype)
+        with self.sending(local.nbytes):
+            self.comm.Allgatherv(_rows(local, len(local)), _rows(whole, counts))
+        return whole
+
+    def gather(self, local: Array) -> Array:
+        """Every rank's rows on the root, and no rows on the others."""
+        if self.size == 1:
+            return local
+        counts = self._counts_of(local)
+        whole = np.empty((counts.sum() * self.is_root, *local.shape[1:]), local.dtype)
+        with self.sending(np.array([local.nbytes * (not self.is_root)])):
+            self.comm.Gatherv(_rows(local, len(local)), _rows(whole, counts) if self.is_root else None)
+        return whole
+
+    def reduce_scatter(self, values: Array) -> Array:
+        """This rank's slice of the sum over the ranks."""
+        if self.size == 1 or values.size > PIECE:
+            return self.sum(values)[self.slice(len(values))]
+        counts = self.counts(len(values))
+        mine = np.empty((counts[self.rank], *values.shape[1:]), values.dtype)
+        with self.sending(values.nbytes // self.size):
+            sizes = counts * math.prod(values.shape[1:])
+            self.comm.Reduce_scatter(np.ascontiguousarray(values), mine, sizes.tolist())
+        return mine
+
+    def alltoallv(self, send: Array, send_counts: Array, receive_counts: Array) -> Array:
+        """Push consecutive rows of `send` to each rank in turn; returns what came, in rank order."""
+        if self.size == 1:
+            return send
+        received = np.empty((np.sum(receive_counts), *send.shape[1:]), send.dtype)
+        with self.sending(np.delete(send_counts, self.rank) * _row_bytes(send)):
+            self.comm.Alltoallv(_rows(send, send_counts), _rows(received, receive_counts))
+        return received
+
+    def objects(self, value: T) -> list[T]:
+        """Every rank's value. It is pickled, so this is for set-up and never for a loop."""
+        return [value] if self.size == 1 else self.comm.allgather(value)
+
+    def on_root(self, function: Callable[[], T]) -> T:
+        """Call `function` on the root alone; every rank gets its result or its error. For set-up only."""
+        with self.together():
+            value: Any = function() if self.is_root else None
+        return value if self.size == 1 else self.comm.bcast(value)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """An error that any rank meets in the block is raised on all. The block holds no collective."""
+        failure = None
+        try:
+            yield
+        except Exception as error:
+            failure = error
+        if self.max(int(failure is not None)):
+            first = next(error for error in self.objects(failure) if error is not None)
+            raise first if failure is None else failure
+
+    @contextmanager
+    def sending(self, sizes: int | Array) -> Iterator[None]:
+        """Time and count a collective that sends `sizes` bytes: one size for every peer, or one each."""
+        traffic = self.traffic
+        if traffic.waiting is not None:
+            start = time.perf_counter()
+            self.comm.Barrier()
+            traffic.waiting += time.perf_counter() - start
+        start = time.perf_counter()
+        yield
+        traffic.seconds += time.perf_counter() - start
+        traffic.collectives += 1
+        if isinstance(sizes, np.ndarray):
+            traffic.messages += int(np.count_nonzero(sizes))
+            traffic.bytes += int(sizes.sum())
+        elif sizes:
+            traffic.messages += self.size - 1
+            traffic.bytes += sizes * (self.size - 1)
+
+    def _counts_of(self, local: Array) -> Array:
+        return self.allgather(np.array([len(local)]), np.ones(self.size, dtype=int))
+
+    def _pieces(self, array: Array) -> list[Array]:
+        flat = array.reshape(-1)
+        return [flat[start : start + PIECE] for start in range(0, flat.size, PIECE) if self.size > 1]
+
+    def _allreduce(self, values: ArrayLike, operation: str) -> Array:
+        array = np.array(values, order="C")
+        for piece in self._pieces(array):
+            with self.sending(piece.nbytes):
+                self.comm.Allreduce(_mpi().IN_PLACE, piece, getattr(_mpi(), operation))
+        return array
+
+
+@cache
+def _mpi() -> Any:
+    from mpi4py import MPI
+
+    return MPI
+
+
+@cache
+def _row_type(size: int) -> Any:
+    return _mpi().BYTE.Create_contiguous(size).Commit()
+
+
+def _row_bytes(array: Array) -> int:
+    return array.itemsize * math.prod(array.shape[1:])
+
+
+def _rows(array: Array, counts: int | Array) -> list[Any]:
+    """A message of whole rows."""
+    size = _row_bytes(array)
+    return [np.ascontiguousarray(array), (np.asarray(counts) * (size > 0)).tolist(), _row_type(max(size, 1))]
