@@ -1,0 +1,203 @@
+"""Points, pairs of points and lists of such files, from whatever wrote them."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpicpab.arrays import Array
+from mpicpab.errors import InputError
+from mpicpab.io import columns as roles
+from mpicpab.io.arrays import PathLike, dataset_names, is_array_file, open_array, reading
+from mpicpab.io.dialects import read_point_table
+
+MAX_POINTS = 10**8
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """Pairs of points, (n, ndim) each. `uncertainty` is (n,), in the target's units."""
+
+    source: Array
+    target: Array
+    names: list[str] | None = None
+    uncertainty: Array | None = None
+
+
+@dataclass(frozen=True)
+class Points:
+    """One file's points, (n, ndim)."""
+
+    positions: Array
+    names: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Every row of a file, those not in use too, so that two files still line up."""
+
+    path: PathLike
+    values: Array
+    in_use: Array
+    names: list[str] | None = None
+    uncertainty: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Array) -> "_Rows":
+        names = self.names and [self.names[i] for i in rows]
+        uncertainty = None if self.uncertainty is None else self.uncertainty[rows]
+        return _Rows(self.path, self.values[rows], self.in_use[rows], names, uncertainty)
+
+    def used(self) -> "_Rows":
+        if not self.in_use.any():
+            raise InputError(f"{self.path} has no point that is active and placed")
+        return self if self.in_use.all() else self.take(np.flatnonzero(self.in_use))
+
+
+def read_points(path: PathLike, columns: str | None = None, ndim: int | None = None) -> Points:
+    """One set of points. `columns` lists their labels, or their numbers from 1, with commas between."""
+    rows = _read(path, 1, columns, ndim=ndim).used()
+    return Points(rows.values, rows.names)
+
+
+def read_pairs(
+    paths: PathLike | Sequence[PathLike],
+    columns: str | None = None,
+    uncertainty: str | None = None,
+    first: int | None = None,
+) -> Landmarks:
+    """The pairs in one file, or in a source's file and a target's.
+
+    `columns` apply to each file. `uncertainty` is a column of the last. `first` keeps that many rows.
+    """
+    paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if len(paths) not in (1, 2):
+        raise InputError(f"landmarks come in one file or two, not {len(paths)}")
+    if len(paths) == 1 and is_array_file(paths[0]) and {"source", "target"} <= {*dataset_names(paths[0])}:
+        paths = [f"{paths[0]}:source", f"{paths[0]}:target"]
+    if len(paths) == 1:
+        rows = _first(_read(paths[0], 2, columns, uncertainty), first).used()
+    else:
+        source, target = _read(paths[0], 1, columns), _read(paths[1], 1, columns, uncertainty)
+        rows = _paired(_first(source, first), _first(target, first)).used()
+    source_points, target_points = map(np.ascontiguousarray, np.hsplit(rows.values, 2))
+    return Landmarks(source_points, target_points, rows.names, rows.uncertainty)
+
+
+def _read(
+    path: PathLike, sets: int, columns: str | None, uncertainty: str | None = None, ndim: int | None = None
+) -> _Rows:
+    read = _read_array if is_array_file(path) else _read_text
+    rows, lines = read(path, sets, columns, uncertainty, ndim)
+    widths = [sets * n for n in ([ndim] if ndim else [1, 2, 3])]
+    if rows.values.shape[1] not in widths:
+        raise InputError(
+            f"{path} gives {rows.values.shape[1]} columns of coordinates where "
+            f"{' or '.join(map(str, widths))} are needed; list them with --columns"
+        )
+    if rows.uncertainty is not None:
+        for row in np.flatnonzero(rows.in_use & (rows.uncertainty <= 0))[:1]:
+            raise InputError(f"{path}, row {lines[row]}: the uncertainty must be above zero")
+    return rows
+
+
+def _spread_column(header: list[str] | None, width: int, wanted: str | None, path: PathLike) -> list[int]:
+    picked = roles.pick(header, width, wanted, path) if wanted else []
+    if len(picked) > 1:
+        raise InputError(f"--uncertainty takes one column, not {wanted!r}")
+    return picked
+
+
+def _read_text(
+    path: PathLike, sets: int, columns: str | None, uncertainty: str | None, ndim: int | None
+) -> tuple[_Rows, Sequence[int]]:
+    table, flags = read_point_table(path)
+    width, in_use = len(table.rows[0]), np.array(flags)
+    spread = _spread_column(table.header, width, uncertainty, path)
+    if columns:
+        picked = roles.pick(table.header, width, columns, path)
+    else:
+        picked = roles.coordinates(table, sets, ndim, *spread)
+    used = np.flatnonzero(in_use).tolist()
+    active = replace(table, rows=[table.rows[i] for i in used], lines=[table.lines[i] for i in used])
+    values = np.zeros((len(in_use), len(picked + spread)))
+    values[in_use] = active.numbers(picked + spread)
+    names = roles.names(table, picked + spread)
+    return _Rows(
+        path, values[:, : len(picked)], in_use, names, values[:, -1] if spread else None
+    ), table.lines
+
+
+def _read_array(
+    path: PathLike, sets: int, columns: str | None, uncertainty: str | None, ndim: int | None
+) -> tuple[_Rows, Sequence[int]]:
+    with open_array(path) as array:
+        if array.ndim > 2 or array.size > 6 * MAX_POINTS or len(array) > MAX_POINTS:
+            raise InputError(
+                f"{path} has shape {array.shape}; points are up to {MAX_POINTS:,} rows of a table"
+            )
+        with reading(path):
+            values = np.array(array, dtype=np.float64).reshape(len(array), -1)
+    width = values.shape[1]
+    spread = _spread_column(None, width, uncertainty, path)
+    picked = roles.pick(None, width, columns, path) if columns else sorted(set(range(width)) - set(spread))
+    values = values[:, picked + spread]
+    for row in np.flatnonzero(~np.isfinite(values).all(axis=1))[:1]:
+        raise InputError(f"{path}, row {row + 1}: {values[row].tolist()} is not finite")
+    rows = _Rows(
+        path, values[:, : len(picked)], np.ones(len(values), bool), None, values[:, -1] if spread else None
+    )
+    return rows, range(1, len(values) + 1)
+
+
+def _first(rows: _Rows, count: int | None) -> _Rows:
+    if count is not None and not 0 < count <= len(rows):
+        raise InputError(f"--first {count} is out of range: {rows.path} has {len(rows)} points")
+    return rows if count is None else rows.take(np.arange(count))
+
+
+def _paired(source: _Rows, target: _Rows) -> _Rows:
+    if source.values.shape[1] != target.values.shape[1]:
+        raise InputError(
+            f"{source.path} has {source.values.shape[1]}D points but {target.path} has "
+            f"{target.values.shape[1]}D points; list the coordinates with --columns"
+        )
+    if len(source) != len(target):
+        count = min(len(source), len(target))
+        raise InputError(
+            f"{source.path} has {len(source)} points but {target.path} has {len(target)}; "
+            f"if the first {count} rows correspond, pass --first {count}"
+        )
+    if source.names and target.names:
+        target = target.take(_matching_rows(source.names, target.names, f"{source.path} and {target.path}"))
+    values, in_use = np.hstack([source.values, target.values]), source.in_use & target.in_use
+    return _Rows(source.path, values, in_use, source.names or target.names, target.uncertainty)
+
+
+def _matching_rows(ours: list[str], theirs: list[str], files: str) -> Array:
+    """The row of `theirs` that goes with each of `ours`: by name if both hold the same, else by place."""
+    in_order = np.arange(len(ours))
+    keys: list[list[object]] = [[name.casefold() for name in names] for names in (ours, theirs)]
+    endings = [[re.search(r"\d{1,18}$", name) for name in names] for names in (ours, theirs)]
+    if set(keys[0]) != set(keys[1]) and all(
+        endings[0] + endings[1]
+    ):  # such as F-1 against G-1, or 0 against 1
+        numbers = np.array([[int(ending[0]) for ending in row if ending] for row in endings])
+        if all(len(set(row)) == len(row) for row in numbers):
+            keys = (numbers - numbers.min(axis=1, keepdims=True)).tolist()
+    if keys[0] == keys[1]:
+        return in_order
+    place = {key: row for row, key in enumerate(keys[1])}
+    if len(place) == len(ours) and set(keys[0]) == set(place):
+        return np.array([place[key] for key in keys[0]])
+    for row, key in enumerate(keys[0]):
+        if key != keys[1][row] and key in place and key != "":
+            raise InputError(
+                f"{files} list different landmarks: point {row + 1} is {ours[row]!r} in one and "
+                f"{theirs[row]!r} in the other; give partners the same name, or remove the names"
+            )
+    return in_order
