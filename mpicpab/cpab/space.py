@@ -114,7 +114,7 @@ class Space:
 
     def plan(self, points: ArrayLike) -> Plan:
         """Check the points once, for any number of calls of `mpicpab.cpab.flow.advect`."""
-        return (*self._tables, self._checked(points))
+        return (*self._tables, self.check_points(points))
 
     def transform(self, theta: ArrayLike, points: ArrayLike, t: float = 1.0) -> Array:
         """Where the points are after flowing for a time t, (n, ndim) or (m, n, ndim). -t is the inverse."""
@@ -193,7 +193,7 @@ class Space:
         return tessellation.node_weights(self.cells, points, self._extension.shape[0]) @ self._extension
 
     def _in_cells(self, points: ArrayLike) -> Array:
-        return (self._checked(points) - self.bounds[:, 0]) / self._sizes
+        return (self.check_points(points) - self.bounds[:, 0]) / self._sizes
 
     def _theta(self, theta: ArrayLike, batch: bool = False) -> Array:
         theta = _writeable(real_array(theta, "theta"))
@@ -210,7 +210,8 @@ class Space:
             raise InputError(f"{name} must have shape (n, {self.ndim}), not {points.shape}")
         return points
 
-    def _checked(self, points: ArrayLike) -> Array:
+    def check_points(self, points: ArrayLike) -> Array:
+        """The points as contiguous float64 (n, ndim), or an error if they are not finite or absurdly far."""
         points = self._points(points)
         if not max(points.max(initial=0), -points.min(initial=0)) < self._farthest:
             raise InputError(f"points must be finite, and within {MAX_DISTANCE:g} sides of the bounds")
@@ -218,7 +219,7 @@ class Space:
 
     def _explain(self, theta: Array, points: Array, t: float) -> NoReturn:
         """Name the cause of a flow that failed."""
-        self._checked(points)
+        self.check_points(points)
         if not np.isfinite(theta).all():
             raise InputError("theta must be finite")
         raise InputError(
