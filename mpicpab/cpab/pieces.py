@@ -26,13 +26,14 @@ class Triangle:
         x, y = point - box - 0.5
         self.upright = abs(y) > abs(x)
         p, q = _swapped(self.upright, x, y)
-        self.sign = p.like(1).apply("copysign", p)
+        behind = p < 0
+        self.sign = where(behind, p.like(-1), 1)
         self.local = vector([abs(p), q])
 
         stride = cells[0] + 3
         origin = (box[1] * stride + box[0] + (stride + 1)).to(INDEX)
         across, along = _swapped(self.upright, 1, stride.to(INDEX))
-        first = origin + where(p > 0, across, 0)
+        first = origin + where(behind, 0, across)
         self.corners = [origin + (stride * (cells[1] + 3)).to(INDEX), first, first + along]
 
     def to_local(self, direction: Array) -> Array:
