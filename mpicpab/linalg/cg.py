@@ -6,14 +6,12 @@ The columns are independent CG runs that share each pass over the matrix, and ea
 import numpy as np
 
 from mpicpab.arrays import Array
-from mpicpab.errors import InputError
 from mpicpab.linalg import sweeps
-from mpicpab.linalg.iteration import Breakdown, Iteration, default_limit
+from mpicpab.linalg.iteration import SINGULAR, Iteration, NotDefinite, Stalled, default_limit
 from mpicpab.linalg.lanes import lanes_for, padded
 from mpicpab.linalg.operators import Operator, Sparse
+from mpicpab.linalg.scaling import jacobi_weights
 from mpicpab.linalg.sweeps import ALPHA, BETA, RR, P, Q, R, X
-
-NOT_DEFINITE = "the matrix is not positive definite"
 
 
 class CG(Iteration):
@@ -39,9 +37,9 @@ class CG(Iteration):
     def step(self) -> None:
         verdict = sweeps.choose_step(self._sums, self.floors, self._scalars)
         if verdict == sweeps.INDEFINITE:
-            raise Breakdown(NOT_DEFINITE)
+            raise NotDefinite
         if verdict == sweeps.SINGULAR:
-            raise InputError("the matrix is singular, or too close to singular for double precision")
+            raise Stalled(SINGULAR)
         self._move()
 
     def _move(self) -> None:
@@ -74,12 +72,6 @@ def _aligned_zeros(shape: tuple[int, ...]) -> Array:
     return room[skip : skip + size].reshape(shape)
 
 
-def jacobi_weights(operator: Operator) -> Array:
-    """The inverse of the diagonal. Where that is unknown or zero, there is no preconditioning."""
-    diagonal = np.ones(operator.layout.count) if operator.diagonal is None else operator.diagonal
-    return 1 / np.where(diagonal == 0, 1.0, diagonal)
-
-
 def solve_block(
     operator: Operator, rhs: Array, rtol: float, maxiter: int | None = None
 ) -> tuple[Array, bool]:
@@ -91,6 +83,6 @@ def solve_block(
     cg = CG(operator, rhs, np.zeros(rhs.shape), jacobi_weights(operator))
     try:
         converged = cg.converge(rtol * cg.norms, limit)
-    except InputError:
+    except NotDefinite:
         converged = False
     return cg.x.copy(), converged

@@ -9,11 +9,20 @@ from mpicpab.errors import InputError
 from mpicpab.linalg.operators import Operator
 
 Watcher = Callable[[int, Array], None]  # is told the number of steps and the residual norms
+SINGULAR = "the matrix is singular, or too close to singular for double precision"
+ROUNDING = "rounding error keeps the residual above the tolerance"
 _FLOOR = 1e-20  # a recurrence that has shrunk its residual by this much holds only rounding error
 
 
-class Breakdown(InputError):
-    """The method cannot go on with this matrix, though another might."""
+class NotDefinite(InputError):
+    """A method for positive definite matrices has met another kind."""
+
+    def __str__(self) -> str:
+        return "this method needs a symmetric positive definite matrix, and this is not one; use the default"
+
+
+class Stalled(Exception):
+    """A method can take no further step, and the message says why."""
 
 
 class Iteration:
@@ -28,10 +37,10 @@ class Iteration:
     def __init__(self, operator: Operator, rhs: Array | float, start: Array) -> None:
         self.operator, self.layout, self.rhs = operator, operator.layout, rhs
         self.steps = 0
-        self.exhausted = False  # set by a method that can take no further step
+        self.trouble = ""  # why it stalled
         self.watch: Watcher | None = None
         self.x[:] = start
-        self.restart(self.residual())
+        self.restart(self.residual() if self.layout.anywhere(start) else rhs - start)
 
     def step(self) -> None:
         raise NotImplementedError
@@ -52,17 +61,21 @@ class Iteration:
     def advance(self, targets: Array | float, limit: int) -> bool:
         """Step until the running residuals meet `targets`, or `limit` steps have been taken in all."""
         targets = np.maximum(targets, self.floors)
-        while not (self.norms <= targets).all():
-            if self.steps >= limit or self.exhausted:
+        while np.count_nonzero(self.norms <= targets) < len(targets):
+            if self.steps >= limit or self.trouble:
                 return False
-            self.step()
+            try:
+                self.step()
+            except Stalled as reason:
+                self.trouble = str(reason)
+                return False
             self.steps += 1
             if self.watch:
                 self.watch(self.steps, self.norms)
         return True
 
     def converge(self, targets: Array | float, limit: int) -> bool:
-        """Whether the true residuals meet `targets`. Restart if rounding has led us astray."""
+        """Whether the true residuals meet `targets`. It restarts while rounding misleads the running ones."""
         aim, previous = targets, np.inf
         while True:
             arrived = self.advance(aim, limit)
@@ -70,6 +83,8 @@ class Iteration:
             self.true_norms = self.layout.norms(residual)
             missed = ~(self.true_norms <= targets)
             if not (arrived and (missed & (self.true_norms < 0.8 * previous)).any()):
+                if arrived and missed.any():
+                    self.trouble = ROUNDING
                 return not missed.any()
             aim, previous = 0.5 * targets, self.true_norms
             self.restart(residual)

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from mpicpab.arrays import Array, real_array
 from mpicpab.errors import InputError
 from mpicpab.parallel.ranks import Ranks
+from mpicpab.parallel.streams import Streams
 
 DENSE_LIMIT = 2_000  # the most unknowns for which any rank may form a d x d array of its own accord
 _MAGNITUDE = 1e60  # squares of quotients of such numbers still fit in a float
@@ -24,6 +25,7 @@ class Layout:
         self.count = int(counts[ranks.rank])
         start = int(counts[: ranks.rank].sum())
         self.rows = slice(start, start + self.count)
+        self.is_small = self.size <= DENSE_LIMIT
 
     def take(self, values: ArrayLike, name: str, block: bool = False) -> Array:
         """This rank's rows, (count, k), of a caller's vector or, if allowed, (d, k) block."""
@@ -67,13 +69,17 @@ class Layout:
     def anywhere(self, condition: ArrayLike) -> bool:
         return bool(self.ranks.max(int(np.any(condition))))
 
+    def noise(self, purpose: str, columns: int = 1, step: int = 0) -> Array:
+        """A block with no structure, for work whose result should not depend on the caller's seed."""
+        return Streams(0).normal(purpose, step, self.rows, columns)
+
     def identity(self, purpose: str) -> Array:
         """This rank's rows of the identity, from which all dense algebra starts."""
         self.require_small(purpose)
         return np.eye(self.count, self.size, self.rows.start)
 
     def require_small(self, purpose: str) -> None:
-        if self.size > DENSE_LIMIT:
+        if not self.is_small:
             raise TooLarge(
                 f"dense algebra is needed for {purpose}, which is limited to {DENSE_LIMIT:,} unknowns; "
                 f"this system has {self.size:,}"

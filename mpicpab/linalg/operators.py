@@ -16,7 +16,6 @@ from mpicpab.linalg.layout import Layout
 from mpicpab.linalg.sweeps import Triangle, lower_triangle
 from mpicpab.parallel.halo import Halo
 from mpicpab.parallel.ranks import Ranks
-from mpicpab.parallel.streams import Streams
 
 Product = Callable[[Array], Array]
 MAX_LOCAL = 2**31 - 1  # unknowns, and nonzeros on one rank: indices are 32 bits wide
@@ -37,8 +36,7 @@ class Operator:
     @cached_property
     def is_symmetric(self) -> bool:
         """Whether u . A v = v . A u for random u and v, up to rounding."""
-        pair = Streams(0).uniform("symmetry", 0, self.layout.rows, 2)
-        pair -= 0.5
+        pair = self.layout.noise("symmetry", 2)
         # At a unit diagonal, large entries cannot hide an asymmetry among small ones.
         scale = 1.0 if self.diagonal is None else np.sqrt(abs(self.diagonal) + (self.diagonal == 0))[:, None]
         u, v = pair[:, :1] / scale, pair[:, 1:] / scale
@@ -121,6 +119,13 @@ class Rows(Operator):
         return None if self.diagonal is None else Rows(self.layout, self.rows**2)
 
 
+def diagonal_operator(layout: Layout, entries: Array) -> Operator:
+    def times(block: Array) -> Array:
+        return entries[:, None] * block
+
+    return Operator(layout, times, times)
+
+
 def replicated(layout: Layout, matrix: Any) -> Operator:
     """A matrix that cannot be split: each rank applies all of it and keeps its own rows."""
     return Operator(
@@ -187,17 +192,24 @@ def _matrix_like(matrix: Any, name: str) -> Any:
     return matrix
 
 
-def _sparse_rows(matrix: Any, mine: slice, name: str) -> sparse.csr_array:
-    rows = sparse.csr_array(matrix)
+def checked_csr(matrix: Any, name: str) -> sparse.csr_array:
+    """A sparse matrix in CSR form and double precision. Our kernels and scipy's trust its indices."""
     try:
-        rows.check_format()  # the kernels trust the indices
+        if hasattr(matrix, "check_format"):
+            type(matrix)(matrix).check_format()  # on a copy that shares the arrays, since it may recast them
     except ValueError as error:
         raise InputError(f"{name} is not a valid sparse matrix: {error}") from None
+    rows = sparse.csr_array(matrix)
+    rows.data = real_array(rows.data, name)
+    return rows
+
+
+def _sparse_rows(matrix: Any, mine: slice, name: str) -> sparse.csr_array:
+    rows = checked_csr(matrix, name)
     if mine.indices(rows.shape[0]) != (0, rows.shape[0], 1):
         rows = rows[mine]
     if rows.nnz > MAX_LOCAL:
         raise InputError(f"{name} puts over {MAX_LOCAL:,} nonzeros on one rank; use more ranks")
-    rows.data = real_array(rows.data, name)
     return rows
 
 
