@@ -1,25 +1,24 @@
 """Images pulled through a map, a block at a time. Arrays are [z,] y, x[, channel]; points are x first."""
 
-import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from mpicpab.arrays import Array
-from mpicpab.cpab.interpolate import interpolate, lattice
+from mpicpab.cpab.interpolate import extremes, interpolate, lattice
+from mpicpab.cpab.pixels import Box, extent, relative, split, whole
 from mpicpab.errors import InputError
 
-Box = tuple[slice, ...]
 PointMap = Callable[[Array], Array]
 
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 MAX_ARRAY_BYTES = 2**35
 # Blocks whose points stay in the cache, and compact ones, so that any rotation reads a small window.
-BLOCKS = {1: (2**15,), 2: (64, 512), 3: (8, 32, 128)}
+BLOCKS = {1: (2**16,), 2: (256, 256), 3: (8, 64, 128)}
 _MAX_WINDOW_BYTES = 2**26
 _MAX_LANES = 4
 
@@ -38,19 +37,23 @@ def warp_image(
     `shape` is the output's, ([depth,] height, width); by default it is the image's.
     """
     image = np.asarray(image)
-    if image.ndim not in (ndim, ndim + 1) or not image.size or image.dtype.kind not in "biuf":
-        layout = ", ".join(["depth", "height", "width"][-ndim:] if ndim > 1 else ["length"])
-        raise InputError(
-            f"a {ndim}D warp takes real numbers of shape ({layout}[, channels]), "
-            f"not {image.dtype} of shape {image.shape}"
-        )
+    check_image(image, ndim, "the image")
     shape = image.shape[:ndim] if shape is None else _checked_shape(shape, ndim)
     pixels = np.ascontiguousarray(image.reshape(*image.shape[:ndim], -1), _working_type(image.dtype))
     if math.prod(shape) * pixels.shape[-1] * pixels.itemsize > MAX_ARRAY_BYTES:
         raise InputError(f"an output of shape {shape} is over the limit of {MAX_ARRAY_BYTES >> 30} GiB")
     check_sampling(image.dtype, interpolation, fill)
     out = evaluate(lambda points: sample(pixels, pull(points), interpolation, fill), whole(shape))
-    return cast(out, image.dtype).reshape(shape + image.shape[ndim:])
+    return out.astype(image.dtype, copy=False).reshape(shape + image.shape[ndim:])
+
+
+def check_image(image: Any, ndim: int, name: str) -> None:
+    if image.ndim not in (ndim, ndim + 1) or not image.size or image.dtype.kind not in "biuf":
+        layout = ", ".join(["depth", "height", "width"][-ndim:] if ndim > 1 else ["length"])
+        raise InputError(
+            f"{name} is {image.dtype} of shape {image.shape}, but a {ndim}D warp takes real numbers "
+            f"of shape ({layout}[, channels])"
+        )
 
 
 def _checked_shape(shape: Sequence[int], ndim: int) -> tuple[int, ...]:
@@ -72,29 +75,11 @@ def check_sampling(dtype: np.dtype, interpolation: str, fill: float) -> None:
             raise InputError(f"an image of type {dtype.name} cannot hold the fill value {fill}")
 
 
-def whole(shape: Sequence[int]) -> Box:
-    return tuple(slice(0, size) for size in shape)
-
-
-def extent(box: Box) -> tuple[int, ...]:
-    return tuple(side.stop - side.start for side in box)
-
-
-def split(box: Box, block: Sequence[int]) -> Iterator[Box]:
-    """The blocks that tile a box, in row-major order."""
-    cuts = [
-        [slice(at, min(at + step, side.stop)) for at in range(side.start, side.stop, step)]
-        for side, step in zip(box, block, strict=True)
-    ]
-    return itertools.product(*cuts)
-
-
-def relative(box: Box, outer: Box) -> Box:
-    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))
-
-
 def evaluate(values_at: PointMap, box: Box) -> Array:
     """(*extent, channels): a function from points (n, ndim) to (n, channels), at every pixel of a box."""
+    # Once glibc has freed an array this large it keeps smaller ones for reuse. Otherwise it gives each
+    # block's back to the system, and the page faults cost as much as the warp.
+    np.empty(2**24, np.uint8)
     out = None
     for block in split(box, BLOCKS[len(box)]):
         size = extent(block)
@@ -106,51 +91,39 @@ def evaluate(values_at: PointMap, box: Box) -> Array:
     return out
 
 
-def sample(pixels: Array, points: Array, interpolation: str = "linear", fill: float = 0) -> Array:
-    """(n, channels): the image (..., channels) at points (n, ndim). A pixel reaches 1/2 from its centre."""
-    dtype, channels = pixels.dtype, pixels.shape[-1]
-    pixels = np.ascontiguousarray(pixels, _working_type(dtype))
-    out = np.full((len(points), channels), fill, pixels.dtype)
-    flat = pixels.reshape(-1)
+def sample(
+    pixels: Array, points: Array, interpolation: str = "linear", fill: float = 0, corner: Sequence[int] = ()
+) -> Array:
+    """(n, channels): the image (..., channels) at points (n, ndim). A pixel reaches 1/2 from its centre.
+
+    `corner` is where the first pixel lies, x first, if that is not the origin.
+    """
+    dtype, size, channels = pixels.dtype, pixels.shape[-2::-1], pixels.shape[-1]
+    flat = np.ascontiguousarray(pixels, _working_type(dtype)).reshape(-1)
     flat.flags.writeable = False  # else numba compiles once for each
-    lanes = (0,) * channels if channels <= _MAX_LANES else ()
+    out = np.full((len(points), channels), fill, flat.dtype)
+    taps, lanes = (0,) * TAPS[interpolation], (0,) * (channels if channels <= _MAX_LANES else 1)
+    real = np.dtype("f4" if flat.itemsize <= 2 else "f8")
     points = np.ascontiguousarray(points, np.float64)
-    interpolate(
-        flat, pixels.shape[-2::-1], (0,) * TAPS[interpolation], lanes, points, _limits(out.dtype), out
-    )
-    return cast(out, dtype)
+    interpolate(flat, tuple(corner) or (0,) * len(size), size, taps, lanes, real, points, out)
+    return out.astype(dtype, copy=False)
 
 
 def sample_window(source: Any, points: Array, interpolation: str, fill: float) -> Array:
     """As `sample`, for an image that slicing reads from a file: only what the points touch is read."""
-    size = np.array(source.shape[-2::-1])
-    low = np.maximum(np.floor([axis.min() for axis in points.T]) - 1, 0)
-    high = np.minimum(np.floor([axis.max() for axis in points.T]) + 3, size)
+    low, high = extremes(points)
+    low, high = np.maximum(np.floor(low) - 1, 0), np.minimum(np.floor(high) + 3, source.shape[-2::-1])
     if (low >= high).any():
         return np.full((len(points), source.shape[-1]), fill, source.dtype)
     if np.prod(high - low) * source.shape[-1] * source.dtype.itemsize > _MAX_WINDOW_BYTES and len(points) > 1:
-        order = np.argsort(points[:, np.argmax(high - low)])
         out = np.empty((len(points), source.shape[-1]), source.dtype)
-        for half in np.array_split(order, 2):
+        for half in np.array_split(np.argsort(points[:, np.argmax(high - low)]), 2):
             out[half] = sample_window(source, points[half], interpolation, fill)
         return out
-    window = source[tuple(slice(int(a), int(b)) for a, b in zip(low[::-1], high[::-1], strict=True))]
-    return sample(window, points - low, interpolation, fill)
+    first, last = low.astype(int).tolist(), high.astype(int).tolist()
+    return sample(source[tuple(map(slice, first[::-1], last[::-1]))], points, interpolation, fill, first)
 
 
 def _working_type(dtype: np.dtype) -> np.dtype:
     """numba has no float16 or foreign byte order, and a mask is rounded as a number."""
-    if dtype.kind == "b":
-        return np.dtype(np.uint8)
-    return np.dtype({"e": "f", "g": "d"}.get(dtype.char, dtype.char))
-
-
-def cast(values: Array, dtype: np.dtype) -> Array:
-    return values.astype(dtype, copy=False)
-
-
-def _limits(dtype: np.dtype) -> Array:
-    if dtype.kind == "f":
-        return np.empty(0)
-    info = np.iinfo(dtype)
-    return np.array([info.min, np.nextafter(float(info.max + 1), 0)])
+    return np.dtype({"?": "B", "e": "f", "g": "d"}.get(dtype.char, dtype.char))

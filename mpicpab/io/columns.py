@@ -7,22 +7,11 @@ from mpicpab.io.labels import side, words
 from mpicpab.io.tables import Table
 
 _AXES = {"x": 0, "y": 1, "z": 2, "col": 0, "column": 0, "row": 1}
-_SPREAD = {"unc", "uncertainty", "err", "error", "sd", "std", "sigma", "var", "cov", "weight"}
-_NAMES = (
-    "name",
-    "names",
-    "label",
-    "landmark",
-    "point",
-    "id",
-    "index",
-    "idx",
-    "no",
-    "nr",
-    "n",
-    "unnamed 0",
-    "",
-)
+# Words that mark a measure of a point, and not its place. Feret is one of ImageJ's.
+_MEASURES = {"unc", "uncertainty", "err", "error", "sd", "std", "sigma", "var", "cov", "weight", "feret"}
+_NAME_LABELS = ("name", "names", "label", "landmark", "point", "id")
+_INDEX_LABELS = ("index", "idx", "no", "nr", "n", "unnamed 0", "")
+_NAMES = _NAME_LABELS + _INDEX_LABELS
 
 
 def labelled(table: Table, label: str) -> list[int]:
@@ -51,7 +40,7 @@ def pick(header: list[str] | None, width: int, wanted: str, path: object) -> lis
 
 def coordinates(table: Table, sets: int, ndim: int | None = None, skip: int | None = None) -> list[int]:
     """The columns of `sets` sets of points, x first and source first, leaving out column `skip`."""
-    candidates = [i for i in measurements(table) if i != skip]
+    candidates = [i for i in places(table) if i != skip]
     if not candidates:
         raise InputError(f"{table.path} has no columns of numbers")
     groups = _axis_groups(table, candidates) if table.header else []
@@ -60,11 +49,9 @@ def coordinates(table: Table, sets: int, ndim: int | None = None, skip: int | No
         if len({len(group) for group in groups}) > 1 or _spans_slices(table, groups[0]):
             found = []
     elif table.header:
-        sides = [[i for i in candidates if side(table.header[i]) == which] for which in (-1, 1)]
-        found = sides[0] + sides[1] if sets == 2 and len(sides[0]) == len(sides[1]) > 0 else candidates
-        found = sorted(found, key=lambda i: side(table.header[i] if table.header and sets == 2 else ""))
+        found = _by_side(table.header, candidates) if sets == 2 else candidates
         if all(words(table.header[i])[:1] == ["axis"] for i in found):  # napari lists z, y, x
-            found.reverse()
+            found = found[::-1]
     else:
         found = _without_index(table, candidates, sets, ndim)
     if len(found) not in [sets * n for n in ([ndim] if ndim else [1, 2, 3])]:
@@ -77,12 +64,14 @@ def coordinates(table: Table, sets: int, ndim: int | None = None, skip: int | No
     return found
 
 
-def measurements(table: Table) -> list[int]:
-    """The numeric columns, less those whose label says that they are an index or an uncertainty."""
-    if not table.header:
-        return table.numeric
-    labels = [words(label) for label in table.header]
-    return [i for i in table.numeric if " ".join(labels[i]) not in _NAMES and _SPREAD.isdisjoint(labels[i])]
+def unindexed(table: Table) -> list[int]:
+    """The numeric columns, less those labelled as an index."""
+    return [i for i in table.numeric if not table.header or " ".join(words(table.header[i])) not in _NAMES]
+
+
+def places(table: Table) -> list[int]:
+    """The numeric columns, less those labelled as an index or as a measure such as an uncertainty."""
+    return [i for i in unindexed(table) if _MEASURES.isdisjoint(words(table.label(i)))]
 
 
 def _axis_groups(table: Table, candidates: list[int]) -> list[list[int]]:
@@ -93,7 +82,7 @@ def _axis_groups(table: Table, candidates: list[int]) -> list[list[int]]:
         labels = [[label[0][0]] if label in (["xm"], ["ym"]) else label for label in labels]
     for i, label in enumerate(labels):
         axes = [word for word in label if word in _AXES]
-        if len(axes) == 1 and (i in candidates or (i not in table.numeric and _SPREAD.isdisjoint(label))):
+        if len(axes) == 1 and (i in candidates or (i not in table.numeric and _MEASURES.isdisjoint(label))):
             key = tuple(word for word in label if word not in _AXES)
             while _AXES[axes[0]] in groups.setdefault(key, {}):  # x, y, x, y
                 key += ("again",)
@@ -104,6 +93,14 @@ def _axis_groups(table: Table, candidates: list[int]) -> list[list[int]]:
         raise InputError(f"{table.path}: the columns {found} lack an x or a y; list them all with --columns")
     order = sorted(whole, key=lambda key: (side(" ".join(key)), [word for word in key if word.isdecimal()]))
     return [[whole[key][axis] for axis in sorted(whole[key])] for key in order]
+
+
+def _by_side(header: list[str], candidates: list[int]) -> list[int]:
+    """The source's columns, then the target's, as far as the labels say which those are."""
+    source, target = ([i for i in candidates if side(header[i]) == which] for which in (-1, 1))
+    if source and len(source) == len(target):
+        return source + target
+    return sorted(candidates, key=lambda i: side(header[i]))
 
 
 def _spans_slices(table: Table, group: list[int]) -> bool:

@@ -1,4 +1,4 @@
-"""Points, pairs of points and lists of such files, from whatever wrote them."""
+"""Points and pairs of points, from whatever wrote them."""
 
 import os
 import re
@@ -39,6 +39,7 @@ class _Rows:
     """Every row of a file, those not in use too, so that two files still line up."""
 
     path: PathLike
+    lines: Array
     values: Array
     in_use: Array
     names: list[str] | None = None
@@ -50,7 +51,7 @@ class _Rows:
     def take(self, rows: Array) -> "_Rows":
         names = self.names and [self.names[i] for i in rows]
         uncertainty = None if self.uncertainty is None else self.uncertainty[rows]
-        return _Rows(self.path, self.values[rows], self.in_use[rows], names, uncertainty)
+        return _Rows(self.path, self.lines[rows], self.values[rows], self.in_use[rows], names, uncertainty)
 
     def used(self) -> "_Rows":
         if not self.in_use.any():
@@ -92,16 +93,17 @@ def _read(
     path: PathLike, sets: int, columns: str | None, uncertainty: str | None = None, ndim: int | None = None
 ) -> _Rows:
     read = _read_array if is_array_file(path) else _read_text
-    rows, lines = read(path, sets, columns, uncertainty, ndim)
+    rows = read(path, sets, columns, uncertainty, ndim)
+    if uncertainty:  # the readers put it last
+        for line in rows.lines[rows.in_use & (rows.values[:, -1] <= 0)][:1]:
+            raise InputError(f"{path}, row {line}: the uncertainty must be above zero")
+        rows = replace(rows, values=rows.values[:, :-1], uncertainty=rows.values[:, -1])
     widths = [sets * n for n in ([ndim] if ndim else [1, 2, 3])]
     if rows.values.shape[1] not in widths:
         raise InputError(
             f"{path} gives {rows.values.shape[1]} columns of coordinates where "
             f"{' or '.join(map(str, widths))} are needed; list them with --columns"
         )
-    if rows.uncertainty is not None:
-        for row in np.flatnonzero(rows.in_use & (rows.uncertainty <= 0))[:1]:
-            raise InputError(f"{path}, row {lines[row]}: the uncertainty must be above zero")
     return rows
 
 
@@ -114,7 +116,7 @@ def _spread_column(header: list[str] | None, width: int, wanted: str | None, pat
 
 def _read_text(
     path: PathLike, sets: int, columns: str | None, uncertainty: str | None, ndim: int | None
-) -> tuple[_Rows, Sequence[int]]:
+) -> _Rows:
     table, flags = read_point_table(path)
     width, in_use = len(table.rows[0]), np.array(flags)
     spread = _spread_column(table.header, width, uncertainty, path)
@@ -126,15 +128,12 @@ def _read_text(
     active = replace(table, rows=[table.rows[i] for i in used], lines=[table.lines[i] for i in used])
     values = np.zeros((len(in_use), len(picked + spread)))
     values[in_use] = active.numbers(picked + spread)
-    names = roles.names(table, picked + spread)
-    return _Rows(
-        path, values[:, : len(picked)], in_use, names, values[:, -1] if spread else None
-    ), table.lines
+    return _Rows(path, np.array(table.lines), values, in_use, roles.names(table, picked + spread))
 
 
 def _read_array(
     path: PathLike, sets: int, columns: str | None, uncertainty: str | None, ndim: int | None
-) -> tuple[_Rows, Sequence[int]]:
+) -> _Rows:
     with open_array(path) as array:
         if array.ndim > 2 or array.size > 6 * MAX_POINTS or len(array) > MAX_POINTS:
             raise InputError(
@@ -148,10 +147,7 @@ def _read_array(
     values = values[:, picked + spread]
     for row in np.flatnonzero(~np.isfinite(values).all(axis=1))[:1]:
         raise InputError(f"{path}, row {row + 1}: {values[row].tolist()} is not finite")
-    rows = _Rows(
-        path, values[:, : len(picked)], np.ones(len(values), bool), None, values[:, -1] if spread else None
-    )
-    return rows, range(1, len(values) + 1)
+    return _Rows(path, np.arange(1, len(values) + 1), values, np.ones(len(values), bool))
 
 
 def _first(rows: _Rows, count: int | None) -> _Rows:
@@ -175,29 +171,31 @@ def _paired(source: _Rows, target: _Rows) -> _Rows:
     if source.names and target.names:
         target = target.take(_matching_rows(source.names, target.names, f"{source.path} and {target.path}"))
     values, in_use = np.hstack([source.values, target.values]), source.in_use & target.in_use
-    return _Rows(source.path, values, in_use, source.names or target.names, target.uncertainty)
+    return _Rows(source.path, source.lines, values, in_use, source.names or target.names, target.uncertainty)
 
 
 def _matching_rows(ours: list[str], theirs: list[str], files: str) -> Array:
     """The row of `theirs` that goes with each of `ours`: by name if both hold the same, else by place."""
-    in_order = np.arange(len(ours))
-    keys: list[list[object]] = [[name.casefold() for name in names] for names in (ours, theirs)]
-    endings = [[re.search(r"\d{1,18}$", name) for name in names] for names in (ours, theirs)]
-    if set(keys[0]) != set(keys[1]) and all(
-        endings[0] + endings[1]
-    ):  # such as F-1 against G-1, or 0 against 1
-        numbers = np.array([[int(ending[0]) for ending in row if ending] for row in endings])
-        if all(len(set(row)) == len(row) for row in numbers):
-            keys = (numbers - numbers.min(axis=1, keepdims=True)).tolist()
-    if keys[0] == keys[1]:
-        return in_order
-    place = {key: row for row, key in enumerate(keys[1])}
-    if len(place) == len(ours) and set(keys[0]) == set(place):
-        return np.array([place[key] for key in keys[0]])
-    for row, key in enumerate(keys[0]):
-        if key != keys[1][row] and key in place and key != "":
+    our_keys, their_keys = ([name.casefold() for name in names] for names in (ours, theirs))
+    place = {key: row for row, key in enumerate(their_keys)}
+    if len(place) == len(ours) and set(our_keys) == set(place):
+        return np.array([place[key] for key in our_keys])
+    # Names such as F-1 and G-1, or 0 and 1, say no more than whether the rows look out of step.
+    our_marks, their_marks = _serial_numbers(ours), _serial_numbers(theirs)
+    if not (our_marks and their_marks):
+        our_marks, their_marks = our_keys, their_keys
+    elsewhere = set(their_marks) - {""}
+    for row, mark in enumerate(our_marks):
+        if mark != their_marks[row] and mark in elsewhere:
             raise InputError(
                 f"{files} list different landmarks: point {row + 1} is {ours[row]!r} in one and "
                 f"{theirs[row]!r} in the other; give partners the same name, or remove the names"
             )
-    return in_order
+    return np.arange(len(ours))
+
+
+def _serial_numbers(names: list[str]) -> list[str] | None:
+    """The numbers that end the names, counted from the least, if each has one of its own."""
+    numbers = [int(ending[0]) for name in names if (ending := re.search(r"\d{1,18}$", name))]
+    least = min(numbers, default=0)
+    return [str(number - least) for number in numbers] if len(set(numbers)) == len(names) else None

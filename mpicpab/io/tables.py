@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, islice
+from itertools import islice
 from pathlib import Path
 from statistics import median_high
 
@@ -29,7 +29,7 @@ _NUMERIC = re.compile(
 )
 _GROUPED = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 _REMARK = re.compile(r"(?<=\d)\s+#.*")
-_BLANK = re.compile(r"[-=\s,;|:\"]*|sep=.")
+_BLANK = re.compile(r"[-=\s,;|:\"]*|```\w*|sep=.")
 _LANDMARK_FILE = re.compile(r".\.(?:csv|tsv|txt|dat|pts|fcsv|json|npy|h5|hdf5)\b", re.IGNORECASE)
 _SUMMARIES = {"total", "totals", "sum", "mean", "average", "sd", "min", "max"}
 
@@ -56,6 +56,11 @@ class Table:
     def numeric(self) -> list[int]:
         """The columns that mostly hold numbers."""
         return _numeric_columns(self.rows)
+
+    def holds_numbers(self, index: int) -> bool:
+        """Whether most cells that are not empty hold numbers, however few those are."""
+        cells = list(islice((row[index] for row in self.rows if row[index]), _SAMPLE))
+        return 2 * sum(bool(_NUMERIC.fullmatch(cell)) for cell in cells) > len(cells)
 
     def numbers(self, columns: Sequence[int], gaps: bool = False) -> Array:
         """(rows, columns) finite numbers. With `gaps`, a cell may also be empty or NaN."""
@@ -201,7 +206,9 @@ def _behead(body: list[Line], numeric: list[int]) -> tuple[list[str] | None, lis
     at = headers[-1]
     words = [cell for cell in top[at] if cell]
     if at - 1 in headers and len(set(words)) < len(words):  # "x y x y" or "px px" needs the row above
-        upper = list(accumulate([*top[at - 1], *[""] * len(top[at])], lambda left, cell: cell or left))
+        upper = top[at - 1] + [""] * len(top[at])
+        for i in range(1, len(upper)):  # a merged cell spans the empty ones to its right
+            upper[i] = upper[i] or upper[i - 1]
         return [f"{a} {b}".strip() for a, b in zip(upper, top[at], strict=False)], body[at + 1 :]
     return top[at], body[at + 1 :]
 
@@ -218,12 +225,16 @@ def _commented_header(comments: list[str], separator: str, width: int) -> list[s
 def _widened(header: list[str], body: list[Line], width: int, path: PathLike) -> list[str]:
     """A header with fewer cells than the rows. R, and ImageJ with spaces, leave out the first."""
     line, cells = body[0]
-    named = not _is_numeric(cells, 0) or all(row[0] == str(i + 1) for i, (_, row) in enumerate(body[:3]))
+    named = not _is_numeric(cells, 0) or _counts_up(body, 0)
     if named and len(header) == width - 1 and _is_numeric(cells, width - 1):
         return ["", *header]
-    if _is_numeric(cells, len(header)):
+    if _is_numeric(cells, len(header)) and not _counts_up(body, len(header)):
         raise InputError(f"{path}, row {line}: {len(cells)} cells under a header of {len(header)}")
     return header + [""] * (width - len(header))
+
+
+def _counts_up(body: list[Line], column: int) -> bool:
+    return all(cells[column : column + 1] == [str(i + 1)] for i, (_, cells) in enumerate(body[:5]))
 
 
 def _is_footer(cells: list[str], numeric: list[int]) -> bool:

@@ -1,0 +1,1 @@
+"""A module for each family of image files, with its `opened(path, ndim)` and its `Writer`."""
