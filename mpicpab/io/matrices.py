@@ -32,7 +32,7 @@ def read_matrix(path: PathLike, ranks: Ranks) -> Any:
         with ranks.together():
             return _array_rows(path, ranks)
     with ranks.together():
-        whole = _read_whole(path) if ranks.is_root else None
+        whole: Any = _read_whole(path) if ranks.is_root else None
     size, is_sparse = ranks.on_root(lambda: (whole.shape[0], sparse.issparse(whole)))
     counts = ranks.counts(size)
     if not is_sparse:

@@ -99,7 +99,7 @@ class BayesCG(Iteration):
 
 
 class Optimal(BayesCG):
-    """The directions are the leading eigenvectors of Q, which leave the least variance in A x whatever b is."""
+    """The directions are the leading eigenvectors of Q, which leave the least variance in A x."""
 
     def __init__(self, system: System, prior: Covariance, room: int) -> None:
         super().__init__(system, prior, room)
@@ -140,7 +140,7 @@ def _move(
     scale: float,
     weight: float,
 ) -> None:
-    """Take the step, store s and u normalised, and leave the next s. Short loops, since each must vectorise."""
+    """Take the step, store s and u normalised, and leave the next s. One long loop would not vectorise."""
     for i in range(len(x)):
         column[i] = scale * u[i]
         x[i] += alpha * u[i]

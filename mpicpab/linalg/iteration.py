@@ -76,7 +76,8 @@ class Iteration:
 
     def converge(self, targets: Array | float, limit: int) -> bool:
         """Whether the true residuals meet `targets`. It restarts while rounding misleads the running ones."""
-        aim, previous = targets, np.inf
+        aim = targets
+        previous: Array | float = np.inf
         while True:
             arrived = self.advance(aim, limit)
             residual = self.residual()

@@ -13,6 +13,7 @@ from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
+_intrinsic: Any = intrinsic  # its annotations take the typing context for an argument of the call
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
@@ -56,7 +57,7 @@ def _spread(builder: Any, value: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
 
-@intrinsic
+@_intrinsic
 def load(typing: Any, block: Any, row: Any, column: Any, lanes: Any) -> Any:
     """`block[row, column : column + len(lanes)]` of a C-contiguous block."""
 
@@ -66,7 +67,7 @@ def load(typing: Any, block: Any, row: Any, column: Any, lanes: Any) -> Any:
     return _value_type(lanes)(block, types.uintp, types.uintp, lanes), emit
 
 
-@intrinsic
+@_intrinsic
 def store(typing: Any, block: Any, row: Any, column: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[3], _address(context, builder, block, value, arguments), align=8)
@@ -77,7 +78,7 @@ def store(typing: Any, block: Any, row: Any, column: Any, value: Any) -> Any:
 def _define(operation: Any, instruction: str) -> None:
     """Give rows an arithmetic operator. A float on the left stands for a row of copies of it."""
 
-    @intrinsic
+    @_intrinsic
     def apply(typing: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             return getattr(builder, instruction)(*(_spread(builder, a) for a in arguments), flags=["fast"])

@@ -11,15 +11,15 @@ _WITHOUT_PRIOR = ("auto", "cg", "bicg")
 _WITH_PRIOR = ("bayescg", "optimal", "richardson", "jacobi", "pushforward-cg")
 
 
-def _named(default: str | None, help: str, *names: str) -> Any:
-    """An option that is one of `names` or, from Python, an object of the caller's own."""
+def _one_of(*names: str) -> dict[str, Any]:
+    """The settings of an option that is one of `names` or, from Python, an object of the caller's own."""
 
     def convert(value: Any) -> Any:
         if isinstance(value, str) and value.lower() not in names:
             raise ValueError(f"must be one of {', '.join(names)}")
         return value.lower() if isinstance(value, str) else value
 
-    return option(default, help, convert, metavar="|".join(names))
+    return {"convert": convert, "metavar": "|".join(names)}
 
 
 def _tolerance(value: Any) -> float:
@@ -33,17 +33,18 @@ def name_of(choice: Any) -> str:
     return choice if isinstance(choice, str) else "" if choice is None else "given"
 
 
+_METHODS = _one_of(*_WITHOUT_PRIOR, *_WITH_PRIOR)
+_PRIORS = _one_of("identity", "inverse", "preconditioner", "krylov")
+_PRECONDITIONERS = _one_of("jacobi", "none")
+
+
 @dataclass(frozen=True)
 class SolveOptions(Options):
-    method: Any = _named(
-        "auto", "auto follows the matrix, with error bars that hold", *_WITHOUT_PRIOR, *_WITH_PRIOR
+    method: str = option("auto", "auto follows the matrix, with error bars that hold", **_METHODS)
+    prior: str | None = option(
+        None, "the prior's covariance, which turns auto into bayescg (default: identity)", **_PRIORS
     )
-    prior: Any = _named(
-        None,
-        "the prior's covariance, which turns auto into bayescg (default: identity)",
-        *("identity", "inverse", "preconditioner", "krylov"),
-    )
-    preconditioner: Any = _named("jacobi", "for auto, the CG methods and that prior", "jacobi", "none")
+    preconditioner: str = option("jacobi", "for auto, the CG methods and that prior", **_PRECONDITIONERS)
     rtol: float = option(1e-6, "stop when |b - A x| <= rtol |b|", _tolerance)
     maxiter: int | None = option(None, "the most iterations", whole(0, 2**40), metavar="N")
     draws: int = option(16, "draws behind the error bars; 0 for none", whole(0, MAX_DRAWS), metavar="N")
