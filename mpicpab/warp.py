@@ -4,6 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from mpicpab.command import Parser
+from mpicpab.errors import InputError
 from mpicpab.warping.options import WarpOptions
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ def main() -> None:
     WarpOptions.add_flags(parser)
 
     def work(arguments: argparse.Namespace, job: "Job") -> None:
+        if arguments.out is None:
+            raise InputError("name the file to write with --out")
         options = WarpOptions.from_flags(arguments)
 
         from mpicpab.warping.files import warp_file

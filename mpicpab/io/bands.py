@@ -19,6 +19,7 @@ from mpicpab.parallel.job import Job
 from mpicpab.parallel.ranks import Ranks
 
 MAX_BAND_BYTES = 2**30
+_PROGRESS_FROM = 2**22  # bytes
 _BEST_COMPRESSION = 20  # a compressed output is refused only if it could not fit even at this ratio
 
 
@@ -64,7 +65,7 @@ def write_bands(
         for done, turn in enumerate(turns, 1):
             with ranks.together():
                 mine = writer.encode(pixels_of(turn[ranks.rank][1])) if ranks.rank < len(turn) else []
-            if done < len(turns):
+            if done < len(turns) and writer.layout.nbytes >= _PROGRESS_FROM:
                 job.progress(f"{doing}: {100 * done // len(turns)}%")
             # One at a time, so that the root's memory does not grow with the number of ranks.
             yield from ((number, _to_root(mine, owner, ranks)) for owner, (number, _) in enumerate(turn))

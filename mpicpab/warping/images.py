@@ -71,7 +71,13 @@ def _write_map(
     direction: Direction, source: Raster, raster: Raster, out: Path, options: WarpOptions, job: Job
 ) -> None:
     vectors = options.map == "displacement"
-    layout = Layout(raster, np.dtype("f8" if vectors else "f4"), (raster.ndim,) * vectors, vectors=vectors)
+    layout = Layout(
+        raster,
+        np.dtype("f8" if vectors else "f4"),
+        (raster.ndim,) * vectors,
+        vectors=vectors,
+        compressed=bool(options.compress),
+    )
     writer = job.ranks.on_root(lambda: writer_for(out, layout))
     if vectors:
         values = maps.displacement(direction, source, raster, physical=".nii" in out.name.lower()[-7:])
@@ -97,8 +103,11 @@ def _write_warped(
     ):
         image = in_colour(image)
     fill = options.fill or 0
+    compressed = image.layout.compressed if options.compress is None else options.compress
     check_sampling(image.layout.dtype, options.interpolation, fill)
-    writer = job.ranks.on_root(lambda: writer_for(out, replace(image.layout, raster=raster)))
+    writer = job.ranks.on_root(
+        lambda: writer_for(out, replace(image.layout, raster=raster, compressed=compressed))
+    )
     whole = image.layout.nbytes <= WHOLE_BYTES or image.chunk == image.layout.raster.shape
     with _sampler(image, whole, out.parent, job) as values_at:
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mpicpab.errors import InputError
-from mpicpab.options import Options, finite, option, positive, switch, whole
+from mpicpab.options import Options, finite, option, switch, whole
 
 PLACEMENT = ("scale", "spacing", "origin")
 
@@ -20,6 +20,12 @@ def _per_axis(help: str, convert: Callable[[Any], Any], metavar: str) -> Any:
         return tuple(map(convert, re.split(r"[x, ]+", text.strip().lower())))
 
     return option(None, help, convert_each, nargs="+", metavar=metavar)
+
+
+def _factor(value: Any) -> float:
+    if not 1e-30 <= finite(value) <= 1e30:
+        raise ValueError("must be from 1e-30 to 1e30")
+    return float(value)
 
 
 def _fill(value: Any) -> float:
@@ -49,20 +55,19 @@ class WarpOptions(Options):
     fill: float | None = option(
         None, "the value off the image (default: 0; nan in a table)", _fill, metavar="V"
     )
+    compress: bool | None = option(None, "whether a TIFF is compressed (default: as INPUT is)", switch)
     exif: str | None = option(
         None, "whether the landmarks are on a photo as its EXIF tag turns it", choices=("apply", "ignore")
     )
     like: str | None = option(None, "give the output this file's size and geometry", metavar="FILE")
     size: tuple[int, ...] | None = _per_axis("the output's pixels, x first, as 800x600", whole(1, 2**40), "N")
     scale: tuple[float, ...] | None = _per_axis(
-        "INPUT's size over that of the thumbnail on which the landmarks are", positive, "S"
+        "INPUT's size over that of the thumbnail on which the landmarks are", _factor, "S"
     )
-    spacing: tuple[float, ...] | None = _per_axis("INPUT's pixel size in the landmarks' units", positive, "D")
+    spacing: tuple[float, ...] | None = _per_axis("INPUT's pixel size in the landmarks' units", _factor, "D")
     origin: tuple[float, ...] | None = _per_axis("where the centre of INPUT's first pixel is", finite, "X")
-    out_scale: tuple[float, ...] | None = _per_axis("--scale for the output, if it differs", positive, "S")
-    out_spacing: tuple[float, ...] | None = _per_axis(
-        "--spacing for the output, if it differs", positive, "D"
-    )
+    out_scale: tuple[float, ...] | None = _per_axis("--scale for the output, if it differs", _factor, "S")
+    out_spacing: tuple[float, ...] | None = _per_axis("--spacing for the output, if it differs", _factor, "D")
     out_origin: tuple[float, ...] | None = _per_axis("--origin for the output, if it differs", finite, "X")
 
     def __post_init__(self) -> None:

@@ -11,7 +11,7 @@ from mpicpab.arrays import Array
 from mpicpab.cpab.pixels import Box, Raster
 
 # Files are read in chunks of about this shape where the format leaves the choice.
-CHUNKS = {1: (2**20,), 2: (256, 1024), 3: (16, 64, 256)}
+CHUNKS = {1: (2**20,), 2: (256, 512), 3: (16, 64, 256)}
 BAND_ROWS = 256
 _BAND_HEIGHTS = {
     1: (2**20, 2**12),

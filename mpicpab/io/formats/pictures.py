@@ -134,8 +134,10 @@ class Writer(BandWriter):
         layout = self.layout
         pixels = np.frombuffer(b"".join(segments), layout.dtype).reshape(layout.shape)
         pixels = pixels[..., 0] if pixels.shape[-1] == 1 else pixels
-        if layout.dtype.itemsize == 2:
-            path.write_bytes(imagecodecs.png_encode(pixels, level=1))
+        plain = layout.palette is None and layout.icc_profile is None and layout.dtype != bool
+        if self.png and (plain or layout.dtype.itemsize == 2):  # in half of Pillow's time, and to 16 bits
+            settings = {"filter": imagecodecs.PNG.FILTER.SUB, "strategy": imagecodecs.PNG.STRATEGY.RLE}
+            path.write_bytes(imagecodecs.png_encode(pixels, level=1, **settings))
             return
         picture = PIL.Image.fromarray(pixels)
         if layout.palette is not None and self.png:
