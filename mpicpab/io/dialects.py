@@ -19,7 +19,7 @@ _FCSV_LOCKED, _FCSV_LABEL, _FCSV_STATUS = 10, 11, 14
 _TRUTH = {"true": True, "false": False, "1": True, "0": False, "yes": True, "no": False}
 _STATUS = {"defined": True, "undefined": False, "preview": False, "missing": False}
 _STATUS_CODES = {"": True, "2": True, "0": False, "1": False, "3": False}
-_SLICER_HEADER = ["label", "x", "y", "z", "defined"]
+SLICER_HEADER = ["label", "x", "y", "z", "defined"]
 
 
 def read_point_table(path: PathLike) -> tuple[Table, list[bool]]:
@@ -66,7 +66,7 @@ def _in_lps(table: Table, rows: list[list[str]], system: str) -> Table:
         raise InputError(f"{table.path} is in the coordinate system {system!r}, which is neither LPS nor RAS")
     if system.upper() == "RAS":
         rows = [[label, _negated(r), _negated(a), *rest] for label, r, a, *rest in rows]
-    return replace(table, header=_SLICER_HEADER, rows=rows)
+    return replace(table, header=SLICER_HEADER, rows=rows)
 
 
 def _negated(cell: str) -> str:
@@ -123,6 +123,6 @@ def _markups(text: str, path: PathLike) -> tuple[Table, list[bool]]:
         ) from None
     if not rows:
         raise InputError(f"{path} has no points")
-    table = Table(path, _SLICER_HEADER, rows, range(1, len(rows) + 1))
+    table = Table(path, SLICER_HEADER, rows, range(1, len(rows) + 1))
     table = _in_lps(table, rows, str(markup.get("coordinateSystem", "LPS")))
     return table, _flags(table, 4, _STATUS)

@@ -19,7 +19,7 @@ from mpicpab.io.formats.base import Image, Layout
 
 MAX_PIXELS = 2**38
 MAX_READ_BYTES = 2**32  # of one piece that a format can only decode whole
-CACHE_BYTES = 2**28
+CACHE_BYTES = 2**29
 
 _FORMATS = {
     "pictures": (".png", ".jpg", ".jpeg"),

@@ -11,7 +11,7 @@ from mpicpab.arrays import Array
 from mpicpab.errors import InputError
 from mpicpab.io import columns as roles
 from mpicpab.io.arrays import PathLike, dataset_names, is_array_file, open_array, reading
-from mpicpab.io.dialects import read_point_table
+from mpicpab.io.dialects import SLICER_HEADER, read_point_table
 
 MAX_POINTS = 10**8
 
@@ -28,10 +28,11 @@ class Landmarks:
 
 @dataclass(frozen=True)
 class Points:
-    """One file's points, (n, ndim)."""
+    """One file's points, (n, ndim). Those from an `anatomical` system, be it RAS, are in LPS."""
 
     positions: Array
     names: list[str] | None = None
+    anatomical: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class _Rows:
     in_use: Array
     names: list[str] | None = None
     uncertainty: Array | None = None
+    anatomical: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
@@ -61,8 +63,9 @@ class _Rows:
 
 def read_points(path: PathLike, columns: str | None = None, ndim: int | None = None) -> Points:
     """One set of points. `columns` lists their labels, or their numbers from 1, with commas between."""
-    rows = _read(path, 1, columns, ndim=ndim).used()
-    return Points(rows.values, rows.names)
+    rows = _read(path, 1, columns, ndim=ndim)
+    used = rows.used()
+    return Points(used.values, used.names, rows.anatomical and not columns)
 
 
 def read_pairs(
@@ -128,7 +131,8 @@ def _read_text(
     active = replace(table, rows=[table.rows[i] for i in used], lines=[table.lines[i] for i in used])
     values = np.zeros((len(in_use), len(picked + spread)))
     values[in_use] = active.numbers(picked + spread)
-    return _Rows(path, np.array(table.lines), values, in_use, roles.names(table, picked + spread))
+    names = roles.names(table, picked + spread)
+    return _Rows(path, np.array(table.lines), values, in_use, names, anatomical=table.header is SLICER_HEADER)
 
 
 def _read_array(

@@ -1,7 +1,6 @@
 """Delimited text tables, as people and spreadsheets save them."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from mpicpab.errors import InputError
 from mpicpab.io.arrays import PathLike, is_array_file, reading
 from mpicpab.io.labels import side
 
-MAX_TABLE_BYTES = 2**28  # a cell of text takes some 15 times its size in memory
+MAX_TABLE_BYTES = 2**27  # a table of text takes some 20 times its size in memory
 
 _SAMPLE = 200  # rows that decide the separator and the kind of each column
 _PLAIN = r"[-+\u2212]?(?:\d+(?:[.,]\d+|\.)?|\.\d+)(?:e[-+]?\d+)?"
@@ -115,14 +114,17 @@ def read_table(path: PathLike) -> Table:
 def parse_table(text: str, path: PathLike) -> Table:
     """The table in `text`, less its title, comments, empty rows and closing totals."""
     lines = text.split("\n")
-    comments = [line.strip() for line in lines if _is_comment(line)]
-    lines = ["" if _is_comment(line) or _BLANK.fullmatch(line) else line for line in lines]
+    comments = [line.strip() for line in lines if "#" in line and _is_comment(line)]
+    lines = [
+        line if line[:1].isdigit() or not (_is_comment(line) or _BLANK.fullmatch(line)) else ""
+        for line in lines
+    ]
     separator = _separator(list(islice(filter(None, lines), _SAMPLE)))
     with reading(path):
         body = _split(lines, separator)
     if not body:
         raise InputError(f"{path} has no rows")
-    numeric = _numeric_columns([cells for _, cells in body])
+    numeric = _numeric_columns([cells for _, cells in body[:_SAMPLE]])
     header, body = _behead(body, numeric)
     while numeric and len(body) > 1 and _is_footer(body[-1][1], numeric):
         body.pop()
@@ -144,10 +146,10 @@ def _is_comment(line: str) -> bool:
 
 def _split(lines: list[str], separator: str) -> list[Line]:
     """The lines that are not empty, as cells, without remarks or empty cells at their ends."""
-    reader = csv.reader(io.StringIO("\n".join(lines)), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     body = []
     for raw in reader:
-        cells = [cell.strip() for cell in raw]
+        cells = list(map(str.strip, raw))
         if "#" in lines[reader.line_num - 1]:
             cells = _without_remark(cells, separator)
         while cells and not cells[-1]:
@@ -253,7 +255,7 @@ def read_study(path: PathLike) -> list[tuple[Path, Path]] | None:
     if is_array_file(path) or Path(path).suffix.lower() in (".json", ".fcsv"):
         return None
     text = read_text(path)
-    if len(_LANDMARK_FILE.findall(text)) < 2:
+    if len(_LANDMARK_FILE.findall(text, 0, 2**20)) < 2:
         return None
     table = parse_table(text, path)
     header = table.header or [""] * len(table.rows[0])

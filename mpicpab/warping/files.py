@@ -5,15 +5,17 @@ from pathlib import Path
 from mpicpab.errors import InputError
 from mpicpab.io.arrays import is_array_file, open_array, split_dataset
 from mpicpab.io.columns import places
-from mpicpab.io.dialects import read_point_table
 from mpicpab.io.images import is_image_file
 from mpicpab.io.output import check_output
 from mpicpab.io.result import load
+from mpicpab.io.tables import parse_table, read_text
 from mpicpab.parallel.job import Job
 from mpicpab.warping.frames import Direction
 from mpicpab.warping.images import warp_image_file
 from mpicpab.warping.options import WarpOptions
 from mpicpab.warping.tables import warp_points_file, warp_series_file
+
+_TOP_LINES = 10_000  # enough to tell a table's columns
 
 
 def warp_file(result: str, path: str, out: str, options: WarpOptions, overwrite: bool, job: Job) -> str:
@@ -42,5 +44,6 @@ def _kind(path: str, ndim: int, options: WarpOptions) -> str:
         return "image"
     if ndim > 1:
         return "points"
-    count = len(options.columns.split(",") if options.columns else places(read_point_table(path)[0]))
+    top = "\n".join(read_text(path).split("\n", _TOP_LINES)[:_TOP_LINES])
+    count = len(options.columns.split(",") if options.columns else places(parse_table(top, path)))
     return "series" if count > 1 else "points"

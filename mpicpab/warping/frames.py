@@ -110,4 +110,6 @@ def describe(raster: Raster) -> str:
     size = " x ".join(map(str, raster.size))
     if raster.stated is None:
         return size
+    if np.allclose(raster.origin, (raster.spacing - 1) / 2):
+        return f"{size}, scale {listed(1 / raster.spacing, ' x ')}"
     return f"{size}, spacing {listed(raster.spacing, ' x ')}, origin ({listed(raster.origin, ', ')})"

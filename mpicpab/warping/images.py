@@ -1,8 +1,7 @@
 """An image, a volume or an array series warped from file to file, in bounded memory."""
 
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -109,15 +108,14 @@ def _write_warped(
         lambda: writer_for(out, replace(image.layout, raster=raster, compressed=compressed))
     )
     whole = image.layout.nbytes <= WHOLE_BYTES or image.chunk == image.layout.raster.shape
-    with _sampler(image, whole, out.parent, job) as values_at:
+    slabs = not whole and (image.layout.compressed or source.ndim == 3)
+    with _sampler(image, whole, out, job) as values_at:
 
         def values(pixels: Array) -> Array:
             points = source.to_pixels(direction.pull(raster.to_world(pixels)))
             return values_at(points, options.interpolation, fill)
 
-        write_bands(
-            writer, partial(evaluate, values), job, "warping", slabs=image.layout.compressed and not whole
-        )
+        write_bands(writer, partial(evaluate, values), job, "warping", slabs)
 
 
 def _keeps_indices(palette: Array | None, interpolation: str) -> bool:
@@ -130,30 +128,31 @@ def _keeps_indices(palette: Array | None, interpolation: str) -> bool:
 
 
 @contextmanager
-def _sampler(image: Image, whole: bool, folder: Path, job: Job) -> Iterator[Callable[..., Array]]:
+def _sampler(image: Image, whole: bool, out: Path, job: Job) -> Iterator[Callable[..., Array]]:
     """`sample` of the image, which is read now if `whole`, and otherwise as the points come."""
     if whole:
         yield partial(sample, Windows(image).every(1))
     elif image.layout.nbytes > images.CACHE_BYTES and image.layout.compressed and _is_striped(image):
-        with _unpacked(image, folder, job) as plain:
+        with _unpacked(image, out, job) as plain:
             yield partial(sample_window, Windows(plain))
     else:
         yield partial(sample_window, Windows(image))
 
 
 def _is_striped(image: Image) -> bool:
-    return image.chunk[-1] >= image.layout.raster.shape[-1] or image.layout.raster.ndim == 3
+    """Whether it is stored in whole rows or in single planes."""
+    return image.chunk[-1] >= image.layout.raster.shape[-1] or image.chunk[:-2] == (1,)
 
 
 @contextmanager
-def _unpacked(image: Image, folder: Path, job: Job) -> Iterator[Image]:
+def _unpacked(image: Image, out: Path, job: Job) -> Iterator[Image]:
     """A plain copy. Every band of a turned image crosses every strip, which would be decoded each time."""
-    with ExitStack() as stack:
-        scratch = tempfile.TemporaryDirectory
-        copy = Path(
-            job.ranks.on_root(lambda: stack.enter_context(scratch(prefix=".partial-", dir=folder))), "0.npy"
-        )
-        writer = job.ranks.on_root(lambda: writer_for(copy, image.layout))
+    copy = out.with_name(f".unpacked-{out.name}.npy")  # a rerun replaces one that a killed job left
+    writer = job.ranks.on_root(lambda: writer_for(copy, image.layout))
+    try:
         write_bands(writer, Windows(image).__getitem__, job, "unpacking", slabs=True)
         with open_image(copy, image.layout.raster.ndim) as plain:
             yield plain
+    finally:
+        if job.ranks.is_root:
+            copy.unlink(missing_ok=True)

@@ -37,10 +37,11 @@ def warp_points_file(direction: Direction, path: str, out: Path, options: WarpOp
         if len(mine) > _BATCH:
             job.progress(f"warping: {100 * min(start + _BATCH, len(mine)) // len(mine)}%")
     values = job.ranks.gather(np.concatenate(batches))
-    header = list("xyz"[:ndim])
+    # Under these labels Slicer imports the table, and nobody takes it for RAS.
+    name, *header = ["label", *"lps"] if points.anatomical else ["name", *"xyz"[:ndim]]
     if error_bars:
         header += [f"cov_{header[i]}{header[j]}" for i, j in zip(*np.triu_indices(ndim), strict=True)]
-    job.ranks.on_root(lambda: _write(out, header, values, points.names))
+    job.ranks.on_root(lambda: _write(out, [name, *header] if points.names else header, values, points.names))
     bars = "with covariances" if error_bars else "with no covariances, as the result is a point estimate,"
     return f"{len(points.positions):,} points {bars} from {path}"
 
@@ -103,7 +104,7 @@ def _write(out: Path, header: Sequence[str], values: Array, names: list[str] | N
         elif names:
             write_table(
                 partial,
-                ["name", *header],
+                header,
                 ([name, *row.tolist()] for name, row in zip(names, values, strict=True)),
             )
         else:

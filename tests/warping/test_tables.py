@@ -51,6 +51,15 @@ def test_the_output_goes_back_in_as_points(ndim, warp):
     assert "5 points" in warp(estimate, "with-bars.csv", "back.npy", inverse=True)
 
 
+def test_slicer_points_come_out_labelled_as_lps(warp):
+    body = known(((-9, 9),) * 3, draws=1)
+    Path("in.fcsv").write_text("# CoordinateSystem = RAS\n1,1,2,3,0,0,0,1,1,1,0,apex,,\n")
+    warp(body, "in.fcsv", "out.csv")
+    header, rows = read("out.csv")
+    assert (header, rows[0, 0]) == (["label", "l", "p", "s"], "apex")
+    assert np.allclose(rows[:, 1:].astype(float), body.transform([[-1, -2, 3]]))
+
+
 def test_a_series_moves_with_its_values_and_gaps(core, warp):
     Path("in.csv").write_text("depth,dust,d18O\n1,5,-30\n2.5,,-31\n40,7,-32\n")
     warp(core, "in.csv", "out.csv")

@@ -10,8 +10,9 @@ import numpy as np
 from mpicpab.arrays import Array
 from mpicpab.cpab.pixels import Box, Raster
 
-# Files are read in chunks of about this shape where the format leaves the choice.
+# Files are read in chunks of about this shape. Plain ones take a page fault a row, so theirs are wider.
 CHUNKS = {1: (2**20,), 2: (256, 512), 3: (16, 64, 256)}
+PLAIN_CHUNKS = CHUNKS | {2: (128, 2048), 3: (16, 64, 512)}
 BAND_ROWS = 256
 _BAND_HEIGHTS = {
     1: (2**20, 2**12),
@@ -21,6 +22,13 @@ _BAND_HEIGHTS = {
 _BAND_BYTES = 2**25
 
 Passes = list[list[bytes]]  # a band's segments, for each pass that the file makes down the image
+
+
+def in_whole(stored: tuple[int, ...]) -> tuple[int, ...]:
+    """A chunk made of whole tiles, or whatever else the file is stored in."""
+    return tuple(
+        step * max(wanted // step, 1) for step, wanted in zip(stored, CHUNKS[len(stored)], strict=True)
+    )
 
 
 @dataclass(frozen=True, eq=False)

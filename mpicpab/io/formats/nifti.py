@@ -1,12 +1,12 @@
 """NIfTI volumes, through nibabel. Their world is RAS; ours, like ITK's, is LPS in millimetres."""
 
-import gzip
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
 
 from mpicpab.arrays import Array
@@ -85,7 +85,7 @@ class Writer(BandWriter):
 
     def _packed(self, raw: bytes) -> bytes:
         """gzip members can be joined end to end, so each rank compresses its own."""
-        return gzip.compress(raw, 1, mtime=0) if self.compresses else raw
+        return bytes(imagecodecs.gzip_encode(raw, level=1)) if self.compresses else raw
 
     def encode(self, band: Array) -> Passes:
         return [[self._packed(channel.astype(self.dtype).tobytes())] for channel in np.moveaxis(band, -1, 0)]

@@ -14,7 +14,7 @@ from mpicpab.cpab.pixels import Box, Raster, scaling
 from mpicpab.cpab.resample import check_image
 from mpicpab.errors import InputError
 from mpicpab.io.arrays import open_array
-from mpicpab.io.formats.base import CHUNKS, BandWriter, Image, Layout
+from mpicpab.io.formats.base import PLAIN_CHUNKS, BandWriter, Image, Layout, in_whole
 
 
 @contextmanager
@@ -22,11 +22,10 @@ def opened(path: str, ndim: int) -> Iterator[Image]:
     with open_array(path) as array:
         check_image(array, ndim, path)
         raster = Raster(array.shape[:ndim], _affine(getattr(array, "attrs", {}), ndim, path))
-        layout = Layout(raster, array.dtype.newbyteorder("="), array.shape[ndim:])
-        stored = getattr(array, "chunks", None) or (1,) * ndim
-        chunk = tuple(
-            step * max(wanted // step, 1) for step, wanted in zip(stored, CHUNKS[ndim], strict=False)
-        )
+        compressed = getattr(array, "compression", None) is not None
+        layout = Layout(raster, array.dtype.newbyteorder("="), array.shape[ndim:], compressed=compressed)
+        stored = getattr(array, "chunks", None)
+        chunk = in_whole(stored[:ndim]) if stored else PLAIN_CHUNKS[ndim]
 
         def read(box: Box) -> Array:
             pixels = np.array(array[box])

@@ -15,7 +15,7 @@ from mpicpab.arrays import Array
 from mpicpab.cpab.pixels import Box, Raster, extent, scaling, split
 from mpicpab.errors import InputError
 from mpicpab.io.arrays import reading
-from mpicpab.io.formats.base import CHUNKS, Image, Layout
+from mpicpab.io.formats.base import PLAIN_CHUNKS, Image, Layout, in_whole
 from mpicpab.io.formats.raw import forget
 from mpicpab.io.formats.tiff_writer import Writer as Writer
 
@@ -69,15 +69,16 @@ def _image(file: tifffile.TiffFile, path: str, ndim: int) -> Image:
     )
     if series.dataoffset is not None:
         mapped = np.memmap(path, file.byteorder + series.dtype.char, "r", series.dataoffset, series.shape)
-        return Image(path, layout, CHUNKS[ndim], partial(_read_mapped, mapped, axes))
+        return Image(path, layout, PLAIN_CHUNKS[ndim], partial(_read_mapped, mapped, axes))
     in_pages = series.shape[-len(page.shape) :] == page.shape and "Z" not in axes[-len(page.shape) :]
     if not in_pages or page.imagedepth > 1 or series.is_multifile:
         return Image(
             path, layout, shape, lambda box: _arranged(series.asarray(maxworkers=1), axes, ndim)[box]
         )
     segment = (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, page.imagewidth)
-    steps = [step * max(wanted // step, 1) for step, wanted in zip(segment, CHUNKS[2], strict=True)]
-    return Image(path, layout, (1, *steps)[-ndim:], partial(_read_segments, series, axes, segment))
+    return Image(
+        path, layout, (1, *in_whole(segment))[-ndim:], partial(_read_segments, series, axes, segment)
+    )
 
 
 def _photometric(page: Any, axes: str) -> str | None:
