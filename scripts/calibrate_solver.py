@@ -98,11 +98,9 @@ def main() -> None:
     print("|---|---|---|---|---|---|---|")
     for family, matrices in families(rng).items():
         names, coverage, width = zip(*cases(matrices, rng, seed), strict=True)
-        print(
-            f"| {family} | {len(names)} | {np.mean(np.array(coverage) >= 0.9):.0%} "
-            f"| {np.median(coverage):.1%} | {min(coverage):.1%} | {np.median(width):.2f} | {names[np.argmin(coverage)]} |",
-            flush=True,
-        )
+        shares = (np.mean(np.array(coverage) >= 0.9), np.median(coverage), min(coverage))
+        cells = [family, len(names), *(f"{share:.0%}" for share in shares), f"{np.median(width):.1f}"]
+        print("|", " | ".join(map(str, [*cells, names[np.argmin(coverage)]])), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """Model matrices of each kind, for the solver's tests, calibration and benchmark."""
 
-from functools import reduce
-
 import numpy as np
 from scipy import sparse
 
@@ -10,8 +8,13 @@ from mpicpab.arrays import Array
 
 def convection(side: int, speed: float, ndim: int = 2) -> sparse.csr_array:
     """Convection and diffusion by central differences. `speed` is the Peclet number of a cell."""
-    line = sparse.diags_array([-1.0 - speed, 2.0, -1.0 + speed], offsets=[-1, 0, 1], shape=(side, side))
-    return sparse.csr_array(reduce(sparse.kronsum, [line] * ndim))
+    size = side**ndim
+    bands = {0: np.full(size, 2.0 * ndim)}
+    for stride in side ** np.arange(ndim):
+        inside = np.arange(size - stride) // stride % side < side - 1
+        bands |= {-stride: (-1.0 - speed) * inside, stride: (-1.0 + speed) * inside}
+    offsets = sorted(bands)
+    return sparse.diags_array([bands[offset] for offset in offsets], offsets=offsets).tocsr()
 
 
 def laplacian(side: int, ndim: int = 2) -> sparse.csr_array:

@@ -1,10 +1,6 @@
 """Matrices and vectors in files, read so that each rank ends with its own rows."""
 
-import bz2
-import gzip
-import re
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +10,7 @@ from scipy import sparse
 
 from mpicpab.arrays import Array, real_array
 from mpicpab.errors import InputError
+from mpicpab.io import market
 from mpicpab.io.arrays import PathLike, is_array_file, open_array, reading, split_dataset
 from mpicpab.linalg.operators import MAX_LOCAL, checked_csr
 from mpicpab.parallel.ranks import Ranks
@@ -21,9 +18,6 @@ from mpicpab.parallel.ranks import Ranks
 MAX_ENTRIES = 2**28  # that one rank reads: all of a Matrix Market or .npz file, or its rows of another
 
 _CSR = ("data", "indices", "indptr")
-_BANNER = b"%%matrixmarket"
-_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open}
-_CHUNK = 1 << 22
 
 
 def read_matrix(path: PathLike, ranks: Ranks) -> Any:
@@ -92,8 +86,12 @@ def _check_load(path: PathLike, entries: int) -> None:
 
 
 def _read_whole(path: PathLike) -> Any:
+    def check(shape: tuple[int, int], entries: int) -> None:
+        _check_matrix(path, shape, entries)
+        _check_load(path, entries)
+
     with reading(path):
-        matrix = _read_npz(path) if Path(path).suffix.lower() == ".npz" else _read_market(path)
+        matrix = _read_npz(path) if Path(path).suffix.lower() == ".npz" else market.read(path, check)
     if not sparse.issparse(matrix):
         return real_array(matrix, str(path))
     _check_matrix(path, matrix.shape, matrix.nnz)
@@ -115,9 +113,9 @@ def _read_npz(path: PathLike) -> Any:
 
 
 def _read_whole_vector(path: PathLike, size: int) -> Array:
-    with reading(path), _open(path) as file:
-        if file.read(len(_BANNER)).lower() == _BANNER:
-            vector = _read_market(path, size)
+    with reading(path):
+        if market.is_market_file(path):
+            vector = market.read(path, lambda shape, entries: _check_vector(path, shape, size))
             return real_array(vector.toarray() if sparse.issparse(vector) else vector, str(path)).reshape(-1)
 
     from mpicpab.io.tables import read_table
@@ -130,60 +128,6 @@ def _read_whole_vector(path: PathLike, size: int) -> Array:
         values = values[:, 1:]  # the first column numbers the rows
     _check_vector(path, values.shape, size)
     return values.reshape(-1)
-
-
-def _open(path: PathLike) -> Any:
-    return _OPENERS.get(Path(path).suffix.lower(), open)(path, "rb")
-
-
-def _read_market(path: PathLike, vector_size: int | None = None) -> Any:
-    from scipy.io import mminfo, mmread
-
-    with _open(path):  # scipy does not say why a file cannot be opened
-        rows, columns, entries, form, field, symmetry = mminfo(path)
-    if field in ("complex", "pattern"):
-        raise InputError(f"{path} is of the kind {field!r}; a linear system needs real values")
-    mirrored = symmetry != "general"
-    if vector_size is None:
-        _check_matrix(path, (rows, columns), entries * (1 + mirrored))
-    else:
-        _check_vector(path, (rows, columns), vector_size)
-    _check_load(path, entries)
-    if form == "array" and mirrored:
-        entries = rows * (rows + (-1 if symmetry == "skew-symmetric" else 1)) // 2
-    _check_text(path, entries * (3 if form == "coordinate" else 1), field == "integer")
-    matrix = mmread(path, spmatrix=False)
-    if mirrored and form == "coordinate":
-        # scipy puts the file's own entries first. It would add an entry to its listed mirror image.
-        row, column = matrix.row[:entries], matrix.col[:entries]
-        if (row < column).any() and (row > column).any() and matrix.tocsr().nnz < matrix.nnz:
-            raise InputError(f"{path} is marked {symmetry} but lists both triangles; mark it general")
-    return matrix
-
-
-def _check_text(path: PathLike, expected: int, whole_numbers: bool) -> None:
-    """scipy reads 1,5 or 1.5D+03 up to the odd character, and trusts the header, all without a word."""
-    allowed = b"0123456789+- \t\r\n" + (b"" if whole_numbers else b".eE")
-    found = 0
-    with _open(path) as file:
-        while (line := file.readline()) and line.lstrip()[:1] in (b"%", b""):
-            pass
-        while chunk := file.read(_CHUNK) + file.readline():
-            if odd := chunk.translate(None, allowed):
-                word = re.findall(rb"\S{0,40}%s\S{0,40}" % re.escape(odd[:1]), chunk)[0].decode(
-                    errors="replace"
-                )
-                kind = (
-                    "a whole number, as its header says"
-                    if whole_numbers
-                    else "a finite number such as -1.5e3"
-                )
-                raise InputError(f"{path} holds {word!r}, which is not {kind}")
-            ink = np.frombuffer(chunk, np.uint8) > ord(" ")
-            found += int(ink[0]) + int(np.count_nonzero(ink[1:] > ink[:-1]))
-    if found != expected:
-        problem = "is truncated" if found < expected else "is too long"
-        raise InputError(f"{path} {problem}: its header promises {expected:,} numbers, and {found:,} follow")
 
 
 def _array_rows(path: PathLike, ranks: Ranks) -> Any:

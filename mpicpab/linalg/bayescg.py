@@ -14,7 +14,7 @@ from mpicpab.jit import kernel
 from mpicpab.linalg.cg import CG
 from mpicpab.linalg.covariance import NOT_A_COVARIANCE, Covariance, LowRank, spectrum
 from mpicpab.linalg.iteration import Iteration, NotDefinite, Stalled
-from mpicpab.linalg.layout import DENSE_LIMIT, TooLarge
+from mpicpab.linalg.layout import TooLarge
 from mpicpab.linalg.priors import Inverse, prior_covariance, require_definite
 from mpicpab.linalg.scaling import cg_weights
 from mpicpab.linalg.system import Answer, System
@@ -22,7 +22,8 @@ from mpicpab.parallel.streams import Streams
 
 _DRIFT = 1e-10  # the loss of orthogonality at which a direction is orthogonalised against all the others
 _FLAT = 1e-31  # a Rayleigh quotient of Q this far below the largest is rounding error
-_STORED = 2**27  # numbers in the factor, unless `maxiter` asks for more
+_ROOM = 128  # the steps that the factor has room for at first, and may always take
+_STORED = 2**25  # numbers in the factor, unless `maxiter` asks for more
 
 
 class BayesCG(Iteration):
@@ -41,7 +42,7 @@ class BayesCG(Iteration):
 
     def lift(self, s: Array) -> Array:
         """C A^T s."""
-        return s if isinstance(self.prior, Inverse) else self.prior.times(self.operator.transposed_times(s))
+        return s if isinstance(self.prior, Inverse) else self.prior.times(self.operator.adjoint_times(s))
 
     def _resume(self, residual: Array) -> None:
         self._r = np.array(residual)
@@ -49,6 +50,14 @@ class BayesCG(Iteration):
             self._settle(self._coordinates(self._r))
         self._s = self._r.copy()
         self.norms = self.layout.norms(self._r)
+
+    def converge(self, targets: Array | float, limit: int) -> bool:
+        """With a direction for every unknown no step is left, but each restart refines the answer."""
+        for _ in range(3):
+            if (converged := super().converge(targets, limit)) or self.steps < self.layout.size:
+                return converged
+            self.restart(self.residual())
+        return super().converge(targets, limit)
 
     def step(self) -> None:
         u, q, (sq, sr, qr, qq, rr, ss, drift) = self._measure()
@@ -186,11 +195,11 @@ def bayescg(system: System) -> Answer:
             answer = Answer.of("bayescg", cg)
             answer.lack = str(reason)
             return answer
-    usual = size if size <= DENSE_LIMIT else max(min(DENSE_LIMIT // 2, _STORED // size), 100)
+    usual = min(size, max(_STORED // size, _ROOM))
     limit = system.limit(usual)
     if options.reorthogonalise or options.method == "optimal":
         limit = min(limit, size)
-    run = (Optimal if options.method == "optimal" else BayesCG)(system, prior, min(limit, usual))
+    run = (Optimal if options.method == "optimal" else BayesCG)(system, prior, min(limit, _ROOM))
     system.run(run, limit)
     answer = Answer.of(options.method, run)
     answer.covariance = Conditioned(run)

@@ -8,7 +8,7 @@ import numpy as np
 from mpicpab.arrays import Array
 from mpicpab.linalg import sweeps
 from mpicpab.linalg.iteration import SINGULAR, Iteration, NotDefinite, Stalled, default_limit
-from mpicpab.linalg.lanes import lanes_for, padded
+from mpicpab.linalg.lanes import aligned_zeros, lanes_for, padded
 from mpicpab.linalg.operators import Operator, Sparse
 from mpicpab.linalg.scaling import jacobi_weights
 from mpicpab.linalg.sweeps import ALPHA, BETA, RR, P, Q, R, X
@@ -23,7 +23,7 @@ class CG(Iteration):
         ghosts = operator.halo.size if isinstance(operator, Sparse) else 0
         self.weights = weights
         self._lanes = lanes_for(width)
-        self._vectors = _aligned_zeros((4, count + ghosts, width))
+        self._vectors = aligned_zeros((4, count + ghosts, width))
         self._scalars = np.zeros((4, width))
         self._used = self._vectors[:, :count, : self._columns]
         self.x = self._used[X]
@@ -62,14 +62,6 @@ class CG(Iteration):
         edge = self._vectors.take(operator.halo.edge, axis=1)
         sweeps.update(edge, self.weights.take(operator.halo.edge), self._scalars, self._lanes)
         operator.halo.exchange(edge[P], self._vectors[P, self.layout.count :])
-
-
-def _aligned_zeros(shape: tuple[int, ...]) -> Array:
-    """An array that starts on a cache line, so that no row of a block straddles one more than it must."""
-    size = int(np.prod(shape))
-    room = np.zeros(size + 8)
-    skip = -room.ctypes.data % 64 // 8
-    return room[skip : skip + size].reshape(shape)
 
 
 def solve_block(

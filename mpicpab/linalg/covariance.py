@@ -99,7 +99,7 @@ class Mapped(Covariance):
         self._mapping, self._source = mapping, source
 
     def times(self, block: Array) -> Array:
-        return self._mapping.times(self._source.times(self._mapping.transposed_times(block)))
+        return self._mapping.times(self._source.times(self._mapping.adjoint_times(block)))
 
     def draw(self, streams: Streams, count: int) -> Array:
         return self._mapping.times(self._source.draw(streams, count))

@@ -74,6 +74,10 @@ class Iteration:
                 self.watch(self.steps, self.norms)
         return True
 
+    def refuse_singular(self) -> None:
+        if self.trouble == SINGULAR:
+            raise InputError(SINGULAR)
+
     def converge(self, targets: Array | float, limit: int) -> bool:
         """Whether the true residuals meet `targets`. It restarts while rounding misleads the running ones."""
         aim = targets
@@ -89,6 +93,9 @@ class Iteration:
                 return not missed.any()
             aim, previous = 0.5 * targets, self.true_norms
             self.restart(residual)
+
+
+Method = Callable[[Array | float, Array], Iteration]  # starts an iteration on (rhs, start)
 
 
 def default_limit(size: int) -> int:

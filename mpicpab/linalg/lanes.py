@@ -8,9 +8,12 @@ over rows vectorise as usual.
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
+
+from mpicpab.arrays import Array
 
 LANES = 16
 _intrinsic: Any = intrinsic  # its annotations take the typing context for an argument of the call
@@ -24,6 +27,14 @@ def padded(columns: int) -> int:
 
 def lanes_for(width: int) -> tuple[int, ...]:
     return (0,) * min(width, LANES)
+
+
+def aligned_zeros(shape: tuple[int, ...]) -> Array:
+    """An array that starts on a cache line, so that no row of a block straddles one more than it must."""
+    size = int(np.prod(shape))
+    room = np.zeros(size + 8)
+    skip = -room.ctypes.data % 64 // 8
+    return room[skip : skip + size].reshape(shape)
 
 
 class _Row(types.Type):
@@ -73,6 +84,20 @@ def store(typing: Any, block: Any, row: Any, column: Any, value: Any) -> Any:
         builder.store(arguments[3], _address(context, builder, block, value, arguments), align=8)
 
     return types.void(block, types.uintp, types.uintp, value), emit
+
+
+@_intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start fetching an element of a C-contiguous array, by its flat index. One past the end does no harm."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
+        hints = [ir.IntType(32)(hint) for hint in (0, 3, 1)]  # to read, into every cache, as data
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *(hint.type for hint in hints)])
+        builder.call(builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), [address, *hints])
+
+    return types.void(array, types.uintp), emit
 
 
 def _define(operation: Any, instruction: str) -> None:

@@ -21,6 +21,11 @@ Product = Callable[[Array], Array]
 MAX_LOCAL = 2**31 - 1  # unknowns, and nonzeros on one rank: indices are 32 bits wide
 
 
+class NoTranspose(InputError):
+    def __str__(self) -> str:
+        return "this needs products with the transpose: give the LinearOperator an rmatvec"
+
+
 class Operator:
     """A matrix known by its products. `diagonal` is this rank's part, where the entries are known."""
 
@@ -28,6 +33,10 @@ class Operator:
 
     def __init__(self, layout: Layout, times: Product, transposed_times: Product) -> None:
         self.layout, self.times, self.transposed_times = layout, times, transposed_times
+
+    def adjoint_times(self, block: Array) -> Array:
+        """`transposed_times`, which a symmetric operator need not have."""
+        return self.times(block) if self.is_symmetric else self.transposed_times(block)
 
     def squared(self) -> "Operator | None":
         """The matrix of the squared entries, if they are known."""
@@ -119,13 +128,6 @@ class Rows(Operator):
         return None if self.diagonal is None else Rows(self.layout, self.rows**2)
 
 
-def diagonal_operator(layout: Layout, entries: Array) -> Operator:
-    def times(block: Array) -> Array:
-        return entries[:, None] * block
-
-    return Operator(layout, times, times)
-
-
 def replicated(layout: Layout, matrix: Any) -> Operator:
     """A matrix that cannot be split: each rank applies all of it and keeps its own rows."""
     return Operator(
@@ -141,9 +143,7 @@ def _product(matrix: Any, block: Array) -> Array:
     try:  # by plain vectors, which is all that many users' functions expect
         columns = [matrix.matvec(column.copy()) for column in block.T]
     except NotImplementedError:
-        raise InputError(
-            "this needs products with the transpose: give the LinearOperator an rmatvec"
-        ) from None
+        raise NoTranspose from None
     return real_array(np.stack(columns, axis=1), "the products of a LinearOperator")
 
 

@@ -55,7 +55,7 @@ class Power(Operator):
     def times(self, block: Array) -> Array:
         return self._apply(block, False)
 
-    def transposed_times(self, block: Array) -> Array:
+    def adjoint_times(self, block: Array) -> Array:
         return self._apply(block, True)
 
     def _apply(self, block: Array, transposed: bool) -> Array:
@@ -66,7 +66,7 @@ class Power(Operator):
         if self._dense is not None:
             return (self._dense.T if transposed else self._dense)[layout.rows] @ layout.whole(block)
         for _ in range(self._exponent):
-            block = self._base.transposed_times(block) if transposed else self._base.times(block)
+            block = self._base.adjoint_times(block) if transposed else self._base.times(block)
         return block
 
 
@@ -102,7 +102,7 @@ def _relaxed(system: System) -> tuple[Operator, Update]:
     matrix = Operator(
         system.layout,
         lambda block: block - weights * operator.times(block),
-        lambda block: block - operator.transposed_times(weights * block),
+        lambda block: block - operator.adjoint_times(weights * block),
     )
     return matrix, lambda x, residual: x + weights * residual
 

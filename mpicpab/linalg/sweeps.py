@@ -12,7 +12,7 @@ from numpy import uintp
 
 from mpicpab.arrays import Array
 from mpicpab.jit import inline, kernel
-from mpicpab.linalg.lanes import load, store
+from mpicpab.linalg.lanes import load, prefetch, store
 
 X, R, P, Q = range(4)
 RR, RZ, PQ, ZQ, QQ = range(5)  # QQ is q . (weights * q)
@@ -103,7 +103,7 @@ def _update(vectors: Array, weights: Array, scalars: Array, start: Any, stop: An
 
 
 @inline
-def _multiply(vectors: Array, triangle: Any, start: Any, stop: Any, lanes: Any) -> None:
+def _multiply(vectors: Array, weights: Array, triangle: Any, start: Any, stop: Any, lanes: Any) -> None:
     """Each entry serves its row and, mirrored, an earlier one. What lands on a ghost row is never read."""
     diagonal, starts, columns, values = triangle
     p, q = vectors[P], vectors[Q]
@@ -112,6 +112,11 @@ def _multiply(vectors: Array, triangle: Any, start: Any, stop: Any, lanes: Any) 
         for i in range(start, stop):
             direction = load(p, i, c, lanes)
             total = diagonal[i] * direction
+            if len(lanes) == 1:
+                # This loop leaves memory idle, so it fetches the next chunk: a vector each row, in turn.
+                prefetch(vectors, (i & uintp(3)) * uintp(p.size) + i + uintp(_CHUNK))
+                prefetch(weights, i + uintp(_CHUNK))
+                prefetch(values, entry + uintp(_CHUNK))
             end = uintp(starts[i + uintp(1)])
             while entry != end:
                 j, value = columns[entry], values[entry]
@@ -170,6 +175,6 @@ def sweep(
     for chunk in range(len(finished)):
         start, stop = uintp(chunk * _CHUNK), uintp(min((chunk + 1) * _CHUNK, len(weights)))
         _update(vectors, weights, scalars, start, stop, lanes)
-        _multiply(vectors, (diagonal, starts, columns, values), start, stop, lanes)
+        _multiply(vectors, weights, (diagonal, starts, columns, values), start, stop, lanes)
         _add_sums(vectors, weights, sums, summed, finished[chunk], lanes)
         summed = finished[chunk]

@@ -47,7 +47,11 @@ class System:
     def run(self, iteration: Iteration, limit: int | None = None) -> bool:
         """Iterate to the tolerance, and say whether the true residual meets it."""
         self.follow(iteration, "solving", self.rhs_norm)
-        return iteration.converge(self.options.rtol * self.rhs_norm, self.limit() if limit is None else limit)
+        converged = iteration.converge(
+            self.options.rtol * self.rhs_norm, self.limit() if limit is None else limit
+        )
+        iteration.refuse_singular()
+        return converged
 
 
 @dataclass

@@ -4,7 +4,7 @@ from scipy import sparse
 
 from mpicpab.linalg.cg import solve_block
 from mpicpab.linalg.operators import summed
-from tests.linalg.matrices import scattered
+from tests.linalg.cases import scattered
 
 
 def check_summed_block(ranks, size, columns):
