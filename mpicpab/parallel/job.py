@@ -17,16 +17,18 @@ _PATIENCE = 2.0  # seconds that a failed rank waits for the others to fail too
 
 
 class Job:
-    def __init__(self, ranks: Ranks, quiet: bool = False, signals: list[int] | None = None) -> None:
+    def __init__(
+        self, ranks: Ranks, quiet: bool = False, signals: list[int] | None = None, silent: bool = False
+    ) -> None:
         self.ranks = ranks
-        self.quiet = quiet
+        self.quiet, self.silent = quiet, silent  # no progress; no results either
         self.signals = [] if signals is None else signals  # those that have asked this rank to stop
         self._interval = 0.5 if sys.stderr.isatty() else 2.0
         self._last_progress = -float("inf")
 
     def say(self, text: str) -> None:
         """Print a result, once."""
-        if self.ranks.is_root:
+        if self.ranks.is_root and not self.silent:
             print(text, flush=True)
 
     def progress(self, text: str) -> None:

@@ -52,6 +52,22 @@ class Ranks:
         start = self.rank * each + min(self.rank, extra)
         return slice(start, start + each + (self.rank < extra))
 
+    def teams(self, size: int) -> "Ranks":
+        """This rank's team, of `size` ranks that are evenly spaced among all. `size` divides their number."""
+        if size == self.size:
+            return self
+        team = Ranks(_team(self.comm, self.size // size) if size > 1 else None)
+        team.traffic = self.traffic
+        return team
+
+    def share_out(self, team: "Ranks", rows: Array, function: Callable[[Array], ArrayLike]) -> Array:
+        """`function` of each row that all hold, computed by one team each. It keeps a row's shape."""
+        teams, results = self.size // team.size, np.zeros(rows.shape)
+        with self.together():
+            for i in range(self.rank % teams, len(rows), teams):
+                results[i] = function(rows[i])
+        return self.sum(results if team.is_root else np.zeros(rows.shape))
+
     def sum(self, values: ArrayLike) -> Array:
         return self._allreduce(values, "SUM")
 
@@ -70,7 +86,7 @@ class Ranks:
         """Every rank's rows, in rank order. Known `counts` save a round."""
         if self.size == 1:
             return local
-        counts = self._counts_of(local) if counts is None else counts
+        counts = self.counts_of(local) if counts is None else counts
         whole = np.empty((counts.sum(), *local.shape[1:]), local.dtype)
         with self.sending(local.nbytes):
             self.comm.Allgatherv(_rows(local, len(local)), _rows(whole, counts))
@@ -80,17 +96,17 @@ class Ranks:
         """Every rank's rows on the root, and no rows on the others."""
         if self.size == 1:
             return local
-        counts = self._counts_of(local)
+        counts = self.counts_of(local)
         whole = np.empty((counts.sum() * self.is_root, *local.shape[1:]), local.dtype)
         with self.sending(np.array([local.nbytes * (not self.is_root)])):
             self.comm.Gatherv(_rows(local, len(local)), _rows(whole, counts) if self.is_root else None)
         return whole
 
-    def reduce_scatter(self, values: Array) -> Array:
-        """This rank's slice of the sum over the ranks."""
+    def reduce_scatter(self, values: Array, counts: Array | None = None) -> Array:
+        """This rank's rows of the sum over the ranks: its slice, unless `counts` gives each rank's."""
+        counts = self.counts(len(values)) if counts is None else counts
         if self.size == 1 or values.size > PIECE:
-            return self.sum(values)[self.slice(len(values))]
-        counts = self.counts(len(values))
+            return self.sum(values)[counts[: self.rank].sum() :][: counts[self.rank]]
         mine = np.empty((counts[self.rank], *values.shape[1:]), values.dtype)
         with self.sending(values.nbytes // self.size):
             sizes = counts * math.prod(values.shape[1:])
@@ -105,6 +121,12 @@ class Ranks:
         with self.sending(np.delete(send_counts, self.rank) * _row_bytes(send)):
             self.comm.Alltoallv(_rows(send, send_counts), _rows(received, receive_counts))
         return received
+
+    def rest(self) -> None:
+        """Wait for every rank, asleep: MPI's own wait would spin on a core that another rank could use."""
+        everyone = self.size > 1 and self.comm.Ibarrier()
+        while everyone and not everyone.Test():
+            time.sleep(0.01)
 
     def objects(self, value: T) -> list[T]:
         """Every rank's value. It is pickled, so this is for set-up and never for a loop."""
@@ -147,7 +169,7 @@ class Ranks:
             traffic.messages += self.size - 1
             traffic.bytes += sizes * (self.size - 1)
 
-    def _counts_of(self, local: Array) -> Array:
+    def counts_of(self, local: Array) -> Array:
         return self.allgather(np.array([len(local)]), np.ones(self.size, dtype=int))
 
     def _pieces(self, array: Array) -> list[Array]:
@@ -167,6 +189,20 @@ def _mpi() -> Any:
     from mpi4py import MPI
 
     return MPI
+
+
+@cache
+def _teams_key() -> int:
+    return _mpi().Comm.Create_keyval()
+
+
+def _team(comm: Any, count: int) -> Any:
+    """One of `count` parts of `comm`, kept on it: MPI has only a few thousand communicators to give."""
+    if (known := comm.Get_attr(_teams_key())) is None:
+        comm.Set_attr(_teams_key(), known := {})
+    if count not in known:
+        known[count] = comm.Split(comm.Get_rank() % count)
+    return known[count]
 
 
 @cache

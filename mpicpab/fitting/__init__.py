@@ -1,0 +1,1 @@
+"""What `python -m mpicpab.infer` does, from its input files to its output files."""

@@ -1,0 +1,75 @@
+"""The paper's particle filter: weight by the posterior density, resample, jitter.
+
+It multiplies in the whole posterior at every iteration, so it is a search for the mode. Its cloud is far
+narrower than the posterior, and is never shown as error bars.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpicpab.arrays import Array
+from mpicpab.inference.driver import State
+from mpicpab.inference.model import Model
+from mpicpab.inference.options import FitOptions
+from mpicpab.inference.outcome import Outcome
+from mpicpab.parallel.particles import effective_size, normalise, resample
+from mpicpab.parallel.ranks import Ranks
+from mpicpab.parallel.streams import Streams
+
+TRACES = ("log_posterior", "effective_sample_size")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Swarm(State):
+    OWNED = ("particles", "records")
+    particles: Array  # just resampled
+    records: Array  # row `holder` is the best particle seen; it stays on the rank that found it
+    history: Array  # a row of TRACES for each iteration
+    holder: int = 0
+    record: float = -math.inf
+    iteration: int = 0
+
+
+class Filter:
+    name = "pf"
+    state = Swarm
+
+    def __init__(self, model: Model, options: FitOptions, ranks: Ranks) -> None:
+        self.model, self.ranks, self.streams = model, ranks, Streams(options.seed)
+        self.count, self.iterations = options.particles or 1000, options.iterations or 200
+        self.rows, self.counts = ranks.slice(self.count), ranks.counts(self.count)
+        self.jitter = math.sqrt(options.jitter or 1e-3) * model.prior_factor
+        self.uniforms = self.streams.uniform("resample", 0, slice(0, self.iterations), 1)[:, 0]
+
+    def start(self) -> Swarm:
+        particles = np.tile(self.model.prior.mean, (self.counts[self.ranks.rank], 1))
+        return Swarm(particles=particles, records=particles.copy(), history=np.zeros((self.iterations, 2)))
+
+    def step(self, swarm: Swarm) -> Swarm:
+        model, iteration = self.model, swarm.iteration
+        normals = self.streams.normal("pf", iteration, self.rows, model.dim)
+        particles = swarm.particles + normals @ (self.jitter if iteration else model.prior_factor)
+        heights = model.likelihood.of_particles(particles, model.sigma)
+        heights = self.ranks.allgather(heights - model.prior.penalty(particles, model.amplitude), self.counts)
+        weights = normalise(heights)[0]
+
+        holder, record, top = swarm.holder, swarm.record, int(heights.argmax())
+        if heights[top] > record:
+            holder, record = top, float(heights[top])
+            if self.rows.start <= top < self.rows.stop:
+                swarm.records[top - self.rows.start] = particles[top - self.rows.start]
+        swarm.history[iteration] = heights[top], effective_size(weights)
+        particles = resample(self.ranks, particles, weights, self.uniforms[iteration])
+        done = iteration + 1 == self.iterations
+        return replace(
+            swarm, particles=particles, holder=holder, record=record, iteration=iteration + 1, done=done
+        )
+
+    def describe(self, swarm: Swarm) -> str:
+        return f"iteration {swarm.iteration} of {self.iterations}, best log posterior {swarm.record:.1f}"
+
+    def outcome(self, swarm: Swarm) -> Outcome:
+        best = self.ranks.sum(swarm.records[np.r_[self.rows] == swarm.holder].sum(axis=0))
+        return Outcome(best, traces=dict(zip(TRACES, swarm.history.T, strict=True)))

@@ -1,0 +1,60 @@
+"""How the samplers adapt: the next temperature, the shape and size of a move, and when to stop moving."""
+
+import numpy as np
+from scipy import linalg
+
+from mpicpab.arrays import Array
+from mpicpab.parallel.particles import effective_size, normalise
+from mpicpab.parallel.ranks import Ranks
+
+_KEPT = 0.5  # of the effective sample size, at each rise in temperature
+_KEPT_AT_LAST = 0.3
+_ACCEPTANCE = 0.3
+
+
+def next_temperature(log_ratios: Array, temperature: float) -> float:
+    def kept(rise: float) -> float:
+        return effective_size(normalise(rise * log_ratios)[0]) / len(log_ratios)
+
+    if kept(1 - temperature) >= _KEPT_AT_LAST:
+        return 1.0
+    low, high = -70.0, np.log(1 - temperature)  # the log of the rise, which may be tiny from the prior
+    for _ in range(20):
+        middle = (low + high) / 2
+        low, high = (middle, high) if kept(np.exp(middle)) >= _KEPT else (low, middle)
+    return float(temperature + np.exp(low))
+
+
+def tuned_step(step: float | Array, acceptance: float | Array) -> Array:
+    """A pCN step of 1 is a fresh draw. Steps are varied about this one, so it may pass 1."""
+    return np.clip(step * np.exp(1.5 * (acceptance - _ACCEPTANCE)), 1e-6, 1.7)
+
+
+def fit_cloud(ranks: Ranks, positions: Array, weights: Array, size: float) -> tuple[Array, Array]:
+    """The mean and upper Cholesky factor of a weighted cloud that is worth `size` draws.
+
+    Each is shrunk towards the standard normal's by the share of its departure that chance explains.
+    """
+    width = positions.shape[1]
+    rooted = np.sqrt(weights)[:, None] * np.column_stack([positions, np.ones(len(positions))])
+    moments = ranks.sum(rooted.T @ rooted)
+    mean = moments[-1, :-1]
+    departure = moments[:-1, :-1] - np.outer(mean, mean) - np.eye(width)
+
+    def believed(estimate: Array, chance: float) -> Array:
+        return estimate * max(1 - chance / max(float(np.vdot(estimate, estimate)), 1e-300), 0.0)
+
+    covariance = np.eye(width) + believed(departure, width * (width + 1) / size)
+    return believed(mean, width / size), linalg.cholesky(covariance, check_finite=False)
+
+
+def correlations(ranks: Ranks, before: Array, after: Array, accepted: Array) -> tuple[Array, float]:
+    """Each column's correlation between two times, and the share accepted: one Allreduce for both."""
+    jump = after - before
+    sums = [np.einsum("ij,ij->j", a, b) for a, b in ((jump, jump), (before, after))]
+    total = ranks.sum(np.r_[len(after), accepted.sum(), *sums, before.sum(axis=0) + after.sum(axis=0)])
+    jumps, products, means = (total[2:] / total[0]).reshape(3, -1)
+    variance = products + jumps / 2 - (means / 2) ** 2
+    resolved = variance > 1e-12 * np.abs(products)  # a column that is constant to rounding remembers nothing
+    memory = np.where(resolved, 1 - jumps / (2 * np.where(resolved, variance, 1.0)), float(total[1] == 0))
+    return memory, float(total[1] / total[0])
