@@ -8,6 +8,7 @@ from mpicpab.cpab.blend import BATCH, blend
 from mpicpab.jit import inline, kernel
 
 _KEEP_NAN = {"contract", "nsz"}  # float images hold NaN, which full fastmath assumes away
+MAX_LANES = 4
 _FOUR = (0, 0, 0, 0)
 
 
@@ -62,7 +63,7 @@ def interpolate(
     """Fill the rows of `out` (n, channels) whose point (n, ndim) lies on the image, summing in type `real`.
 
     `pixels` is flat, with its first at `corner`, and `size` is x first. Of `taps` and `lanes` only the
-    lengths count, which numba knows when compiling. `lanes` has an item a channel, or one to go singly.
+    lengths count, which numba knows when compiling. `lanes` has an item a channel, up to MAX_LANES.
     """
     ndim, channels = len(size), out.shape[1]
     rows = ndim * len(taps)
@@ -80,7 +81,8 @@ def interpolate(
             if len(lanes) == 3 and offsets[uintp((rows - 1) * BATCH + i)] < last_row:
                 blend(pixels, offsets, weights, flat, i, 0, at, (size, taps, _FOUR, lanes))
                 continue
-            for first in range(channels if len(lanes) == 1 else 1):
+            for group in range(0, channels if len(lanes) == MAX_LANES else 1, MAX_LANES):
+                first = min(group, channels - len(lanes)) if group else 0  # the last group may overlap
                 blend(pixels, offsets, weights, flat, i, first, at + first, (size, taps, lanes, lanes))
 
 

@@ -1,6 +1,7 @@
 """Images pulled through a map, a block at a time. Arrays are [z,] y, x[, channel]; points are x first."""
 
 import math
+import numbers
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpicpab.arrays import Array
-from mpicpab.cpab.interpolate import extremes, interpolate, lattice
+from mpicpab.cpab.interpolate import MAX_LANES, extremes, interpolate, lattice
 from mpicpab.cpab.pixels import Box, extent, relative, split, whole
 from mpicpab.errors import InputError
 
@@ -20,7 +21,6 @@ MAX_ARRAY_BYTES = 2**35
 # Blocks whose points stay in the cache, and compact ones, so that any rotation reads a small window.
 BLOCKS = {1: (2**16,), 2: (256, 256), 3: (8, 64, 128)}
 _MAX_WINDOW_BYTES = 2**26
-_MAX_LANES = 4
 
 
 def warp_image(
@@ -69,6 +69,8 @@ def _checked_shape(shape: Sequence[int], ndim: int) -> tuple[int, ...]:
 def check_sampling(dtype: np.dtype, interpolation: str, fill: float) -> None:
     if interpolation not in TAPS:
         raise InputError(f"interpolation must be one of {', '.join(TAPS)}, not {interpolation!r}")
+    if not isinstance(fill, numbers.Real):
+        raise InputError(f"fill must be one number, not {fill!r}")
     if dtype.kind != "f":
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         if not (low <= fill <= high and fill == int(fill)):
@@ -102,7 +104,7 @@ def sample(
     flat = np.ascontiguousarray(pixels, _working_type(dtype)).reshape(-1)
     flat.flags.writeable = False  # else numba compiles once for each
     out = np.full((len(points), channels), fill, flat.dtype)
-    taps, lanes = (0,) * TAPS[interpolation], (0,) * (channels if channels <= _MAX_LANES else 1)
+    taps, lanes = (0,) * TAPS[interpolation], (0,) * min(channels, MAX_LANES)
     real = np.dtype("f4" if flat.itemsize <= 2 else "f8")
     points = np.ascontiguousarray(points, np.float64)
     interpolate(flat, tuple(corner) or (0,) * len(size), size, taps, lanes, real, points, out)

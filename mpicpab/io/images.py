@@ -29,13 +29,13 @@ _FORMATS = {
 }
 
 
-def _family(path: PathLike) -> str | None:
+def family(path: PathLike) -> str | None:
     name = split_dataset(path)[0].name.lower()
-    return next((family for family, endings in _FORMATS.items() if name.endswith(endings)), None)
+    return next((found for found, endings in _FORMATS.items() if name.endswith(endings)), None)
 
 
 def is_image_file(path: PathLike) -> bool:
-    return _family(path) is not None
+    return family(path) is not None
 
 
 def format_of(path: PathLike) -> Any:
@@ -43,7 +43,7 @@ def format_of(path: PathLike) -> Any:
     if not is_image_file(path):
         endings = ", ".join(ending for endings in _FORMATS.values() for ending in endings)
         raise InputError(f"{path} does not end as an image does: {endings}")
-    return import_module(f"mpicpab.io.formats.{_family(path)}")
+    return import_module(f"mpicpab.io.formats.{family(path)}")
 
 
 @contextmanager

@@ -18,7 +18,7 @@ MAX_POINTS = 10**8
 
 @dataclass(frozen=True)
 class Landmarks:
-    """Pairs of points, (n, ndim) each. `uncertainty` is (n,), in the target's units."""
+    """Pairs of points, (n, ndim) each. `uncertainty` is (n,)."""
 
     source: Array
     target: Array

@@ -71,10 +71,35 @@ def placed(raster: Raster, options: WarpOptions, output: bool = False) -> Raster
     return Raster(raster.shape, affine)
 
 
-def output_raster(source: Raster, like: Raster | None, direction: Direction, options: WarpOptions) -> Raster:
-    """The output's pixels, given the input's once placed, and those of `--like` as its file states them."""
-    if like:
-        return placed(like if like.stated is not None else placed(like, options), options, output=True)
+@dataclass(frozen=True)
+class Rasters:
+    """The input's and the output's pixels: in the landmarks' frames, and as their files place them."""
+
+    source: Raster
+    out: Raster
+    source_file: Raster
+    out_file: Raster
+
+    def pull(self, direction: Direction, pixels: Array) -> Array:
+        """The input's pixel that each of the output's shows."""
+        return self.source.to_pixels(direction.pull(self.out.to_world(pixels)))
+
+
+def rasters_for(given: Raster, like: Raster | None, direction: Direction, options: WarpOptions) -> Rasters:
+    """From the rasters that the input's file and that of `--like` state."""
+    source, model = placed(given, options), like or given
+    # A file that knows its own geometry is not overridden by the flags that supply the input's.
+    start = like if like and like.stated is not None and not options.scale else placed(model, options)
+    out = placed(start, options, output=True) if like else _own_raster(source, direction, options)
+    if not options.scale:
+        return Rasters(source, out, source, out)
+    # A thumbnail's pixels are no unit for a file, which keeps the geometry of its model.
+    change = np.linalg.solve(start.affine, out.affine)
+    same = np.allclose(change, np.eye(out.ndim + 1))
+    return Rasters(source, out, given, Raster(out.shape, model.stated if same else model.affine @ change))
+
+
+def _own_raster(source: Raster, direction: Direction, options: WarpOptions) -> Raster:
     raster = placed(source, options, output=True)
     if size := options.per_axis("size", source.ndim):
         return Raster(size[::-1], raster.stated)
@@ -110,6 +135,4 @@ def describe(raster: Raster) -> str:
     size = " x ".join(map(str, raster.size))
     if raster.stated is None:
         return size
-    if np.allclose(raster.origin, (raster.spacing - 1) / 2):
-        return f"{size}, scale {listed(1 / raster.spacing, ' x ')}"
     return f"{size}, spacing {listed(raster.spacing, ' x ')}, origin ({listed(raster.origin, ', ')})"

@@ -17,29 +17,26 @@ from mpicpab.io.formats.base import Image, Layout
 from mpicpab.io.images import Windows, in_colour, open_image
 from mpicpab.parallel.job import Job
 from mpicpab.warping import maps
-from mpicpab.warping.frames import Direction, describe, output_raster, placed
+from mpicpab.warping.frames import Direction, Rasters, describe, rasters_for
 from mpicpab.warping.options import WarpOptions
 
 WHOLE_BYTES = 2**26  # every rank reads all of an image up to this size
 _CORNER = 0.3  # of each side
+_RAMP_STEP = 8
+_NOUNS = {1: "a series", 2: "an image", 3: "a volume"}
 
 
 def warp_image_file(direction: Direction, path: str, out: Path, options: WarpOptions, job: Job) -> str:
     options.refuse("an image", "columns", *["noise"] * (options.map != "sd"))
     with open_image(path, direction.ndim, options.exif) as image:
-        source = placed(image.layout.raster, options)
-        raster = output_raster(source, _like(options, direction.ndim), direction, options)
+        rasters = rasters_for(image.layout.raster, _like(options, direction.ndim), direction, options)
         if options.map:
-            _write_map(direction, source, raster, out, options, job)
+            _write_map(direction, rasters, out, options, job)
         else:
-            _write_warped(direction, image, source, raster, out, options, job)
-    what = (
-        f"the {options.map} map"
-        if options.map
-        else {1: "a series", 2: "an image", 3: "a volume"}[source.ndim]
-    )
-    summary = f"{what} ({describe(raster)}) from {path} ({describe(source)})"
-    return "\n".join([summary, *_doubts(direction.landmarks, source, image.layout)])
+            _write_warped(direction, image, rasters, out, options, job)
+    what = f"the {options.map} map" if options.map else _NOUNS[direction.ndim]
+    summary = f"{what} ({describe(rasters.out_file)}) from {path} ({describe(rasters.source_file)})"
+    return "\n".join([summary, *_doubts(direction.landmarks, rasters.source, image.layout)])
 
 
 def _doubts(landmarks: Array, source: Raster, layout: Layout) -> Iterator[str]:
@@ -66,65 +63,44 @@ def _like(options: WarpOptions, ndim: int) -> Raster | None:
         return image.layout.raster
 
 
-def _write_map(
-    direction: Direction, source: Raster, raster: Raster, out: Path, options: WarpOptions, job: Job
-) -> None:
-    vectors = options.map == "displacement"
-    layout = Layout(
-        raster,
-        np.dtype("f8" if vectors else "f4"),
-        (raster.ndim,) * vectors,
-        vectors=vectors,
-        compressed=bool(options.compress),
-    )
+def _write_map(direction: Direction, rasters: Rasters, out: Path, options: WarpOptions, job: Job) -> None:
+    layout = Layout(rasters.out_file, np.dtype("f4"), compressed=bool(options.compress))
+    if options.map == "displacement":
+        layout = replace(layout, dtype=np.dtype("f8"), channels=(direction.ndim,), vectors=True)
     writer = job.ranks.on_root(lambda: writer_for(out, layout))
-    if vectors:
-        values = maps.displacement(direction, source, raster, physical=".nii" in out.name.lower()[-7:])
+    if options.map == "displacement":
+        values = maps.displacement(direction, rasters, physical=images.family(out) == "nifti")
     elif options.map == "sd":
-        values = maps.standard_deviation(direction, raster, options.noise, job.ranks)
+        values = maps.standard_deviation(direction, rasters.out, options.noise, job.ranks)
     else:
-        values = maps.jacobian(direction, raster)
+        values = maps.jacobian(direction, rasters.out)
     write_bands(writer, partial(evaluate, values), job, "mapping")
 
 
 def _write_warped(
-    direction: Direction,
-    image: Image,
-    source: Raster,
-    raster: Raster,
-    out: Path,
-    options: WarpOptions,
-    job: Job,
+    direction: Direction, image: Image, rasters: Rasters, out: Path, options: WarpOptions, job: Job
 ) -> None:
-    if not _keeps_indices(image.layout.palette, options.interpolation) or out.suffix.lower() in (
-        ".jpg",
-        ".jpeg",
-    ):
+    if image.layout.palette is not None and not _keeps_indices(image.layout.palette, options, out):
         image = in_colour(image)
-    fill = options.fill or 0
-    compressed = image.layout.compressed if options.compress is None else options.compress
-    check_sampling(image.layout.dtype, options.interpolation, fill)
-    writer = job.ranks.on_root(
-        lambda: writer_for(out, replace(image.layout, raster=raster, compressed=compressed))
-    )
-    whole = image.layout.nbytes <= WHOLE_BYTES or image.chunk == image.layout.raster.shape
-    slabs = not whole and (image.layout.compressed or source.ndim == 3)
+    given, fill = image.layout, options.fill or 0
+    check_sampling(given.dtype, options.interpolation, fill)
+    compressed = given.compressed if options.compress is None else options.compress
+    layout = replace(given, raster=rasters.out_file, compressed=compressed)
+    writer = job.ranks.on_root(lambda: writer_for(out, layout))
+    whole = given.nbytes <= WHOLE_BYTES or image.chunk == given.raster.shape
     with _sampler(image, whole, out, job) as values_at:
 
         def values(pixels: Array) -> Array:
-            points = source.to_pixels(direction.pull(raster.to_world(pixels)))
-            return values_at(points, options.interpolation, fill)
+            return values_at(rasters.pull(direction, pixels), options.interpolation, fill)
 
+        slabs = not whole and (given.compressed or direction.ndim == 3)
         write_bands(writer, partial(evaluate, values), job, "warping", slabs)
 
 
-def _keeps_indices(palette: Array | None, interpolation: str) -> bool:
+def _keeps_indices(palette: Array, options: WarpOptions, out: Path) -> bool:
     """Indices can be blended only if the palette is a smooth ramp, such as an ImageJ look-up table."""
-    return (
-        palette is None
-        or interpolation == "nearest"
-        or np.abs(np.diff(palette.astype(int), axis=0)).max() <= 8
-    )
+    ramp = np.abs(np.diff(palette.astype(int), axis=0)).max() <= _RAMP_STEP
+    return (ramp or options.interpolation == "nearest") and out.suffix.lower() not in (".jpg", ".jpeg")
 
 
 @contextmanager

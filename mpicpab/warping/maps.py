@@ -7,20 +7,21 @@ from mpicpab.cpab.interpolate import lattice
 from mpicpab.cpab.pixels import Raster
 from mpicpab.cpab.resample import PointMap, sample
 from mpicpab.parallel.ranks import Ranks
-from mpicpab.warping.frames import Direction
+from mpicpab.warping.frames import Direction, Rasters
 
 # The sd costs a flow of every draw and is smooth, so it is computed at this many nodes an axis,
 # or at four to a cell if that is more.
 SD_NODES = {1: 4097, 2: 129, 3: 29}
 
 
-def displacement(direction: Direction, source: Raster, out: Raster, physical: bool) -> PointMap:
-    """Where each output pixel reads the input, less where it is: in pixels, or in the world's units."""
+def displacement(direction: Direction, rasters: Rasters, physical: bool) -> PointMap:
+    """Where each output pixel reads the input, less where it is: in pixels, or in the files' units."""
 
     def values(pixels: Array) -> Array:
-        points = out.to_world(pixels)
-        pulled = direction.pull(points)
-        return pulled - points if physical else source.to_pixels(pulled) - pixels
+        pulled = rasters.pull(direction, pixels)
+        if physical:
+            return rasters.source_file.to_world(pulled) - rasters.out_file.to_world(pixels)
+        return pulled - pixels
 
     return values
 

@@ -110,6 +110,7 @@ def test_masks_and_strided_views_are_taken():
         (np.zeros((5, 5)), {"shape": (10**6, 10**6)}, "over the limit"),
         (np.zeros((5, 5)), {"interpolation": "sinc"}, "nearest, linear, cubic"),
         (np.zeros((5, 5), "u1"), {"fill": 256}, "cannot hold"),
+        (np.zeros((5, 5, 3)), {"fill": (1, 2, 3)}, "one number"),
         (np.zeros((5, 5), "u1"), {"fill": np.nan}, "cannot hold"),
     ],
 )

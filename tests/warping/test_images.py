@@ -127,6 +127,19 @@ def test_a_volume_is_warped_in_the_world_as_itk_does_it(warp):
     assert np.mean(ours.get_fdata() != -1000) > 0.5
 
 
+def test_landmarks_in_voxels_leave_the_files_their_geometry(warp):
+    body, voxels = known(((0, 19), (0, 20), (0, 21))), noise(21, 20, 19).astype("i2")
+    for name, spacing in (("in.nii", [2, 3, 4, 1]), ("like.nii", [-1, 5, 2, 1])):
+        nibabel.Nifti1Image(voxels.T, np.diag(spacing)).to_filename(name)
+    warp(body, "in.nii", "out.nii", like="like.nii", scale=1)
+    warp(body, "in.nii", "field.nii", like="like.nii", scale=1, map="displacement")
+    ours, transform = nibabel.load("out.nii"), sitk.DisplacementFieldTransform(sitk.ReadImage("field.nii"))
+    assert np.array_equal(ours.affine, np.diag([-1, 5, 2, 1]))
+    assert np.array_equal(ours.get_fdata().T, body.warp(voxels))
+    theirs = sitk.Resample(sitk.ReadImage("in.nii", sitk.sitkFloat64), sitk.ReadImage("like.nii"), transform)
+    assert np.abs(ours.get_fdata().T - sitk.GetArrayFromImage(theirs)).max() < 0.51
+
+
 @pytest.mark.parametrize("flags", [False, True])
 def test_a_stack_is_warped_in_its_own_units_even_if_the_target_is_elsewhere(flags, warp):
     body = known(((10, 40), (0, 30), (0, 48)), np.eye(3), np.array([-100.0, 0, 200]))
