@@ -97,7 +97,7 @@ def _fcsv(text: str, path: PathLike) -> tuple[Table, list[bool]]:
         raise InputError(f"{path}: the columns of a .fcsv file must begin with id, x, y, z")
     padded = [row + [""] * _FCSV_STATUS for row in table.rows]
     for line, row in zip(table.lines, padded, strict=True):
-        if row[_FCSV_LOCKED] not in ("", "0", "1"):
+        if not re.fullmatch(r"([01]([.,]0*)?)?", row[_FCSV_LOCKED]):
             raise InputError(
                 f"{path}, row {line}: the cells are not in a .fcsv file's order, id, x, y, z, ..."
             )

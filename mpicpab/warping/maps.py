@@ -31,18 +31,18 @@ def jacobian(direction: Direction, out: Raster) -> PointMap:
 
     def values(pixels: Array) -> Array:
         matrices = direction.posterior.jacobian(out.to_world(pixels), inverse=not direction.inverse)
-        return (1 / _determinant(matrices)).astype(np.float32)[:, None]
+        return (1 / _determinant(matrices, list(range(out.ndim)))).astype(np.float32)[:, None]
 
     return values
 
 
-def _determinant(m: Array) -> Array:
-    """By cofactors, which for small matrices is many times faster than LAPACK."""
-    size = m.shape[-1]
-    if size == 1:
-        return m[:, 0, 0]
-    minors = (m[:, 1:, [j for j in range(size) if j != i]] for i in range(size))
-    return np.sum([(-1) ** i * m[:, 0, i] * _determinant(minor) for i, minor in enumerate(minors)], axis=0)
+def _determinant(matrices: Array, columns: list[int]) -> Array:
+    """Of the last rows in these columns, by cofactors: for small matrices, many times faster than LAPACK."""
+    row = matrices[:, -len(columns)]
+    if len(columns) == 1:
+        return row[:, columns[0]]
+    terms = [row[:, i] * _determinant(matrices, [j for j in columns if j != i]) for i in columns]
+    return sum(terms[2:], terms[0] - terms[1])
 
 
 def standard_deviation(direction: Direction, out: Raster, noise: bool, ranks: Ranks) -> PointMap:

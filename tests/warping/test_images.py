@@ -168,6 +168,14 @@ def test_the_jacobian_map_is_the_change_of_area(inverse, warp):
     assert np.quantile(np.abs(error), 0.95) < 1e-3
 
 
+def test_the_jacobian_map_of_a_volume(warp):
+    body = known(((0, 12), (0, 10), (0, 9)))
+    np.save("in.npy", noise(9, 10, 12))
+    warp(body, "in.npy", "map.npy", map="jacobian", size="12x10x9")
+    expected = 1 / np.linalg.det(body.jacobian(grid((9, 10, 12)), inverse=True))
+    assert np.allclose(np.load("map.npy").ravel(), expected)
+
+
 def test_the_sd_map_is_the_spread_of_the_draws(plane, warp, monkeypatch):
     monkeypatch.setitem(maps.SD_NODES, 2, 49)
     np.save("in.npy", noise(90, 120))
