@@ -60,7 +60,9 @@ class Perturbation:
             rhs += slope.T @ self.streams.normal("pairs", first, rows, errors.shape[1] * width).reshape(
                 -1, width
             )
-        rhs = model.likelihood.pairs.team.sum(rhs) * (math.sqrt(curvature) / model.sigma)
+        rhs = model.likelihood.pairs.team.sum(rhs) * (
+            math.sqrt(curvature / model.likelihood.redundancy) / model.sigma
+        )
         rhs += (
             prior.root.T
             @ self.streams.normal("field", first, slice(0, prior.root.shape[0]), width)

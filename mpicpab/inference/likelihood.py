@@ -4,7 +4,8 @@ A vector of parameters is theta, then the rows of [matrix | shift] if the model 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,16 @@ from scipy import sparse
 
 from mpicpab.arrays import Array
 from mpicpab.cpab.diffeomorphism import Diffeomorphism
+from mpicpab.cpab.pixels import apply_affine
 from mpicpab.cpab.space import Space
+from mpicpab.inference.gram import compose, gram_of
 from mpicpab.inference.noise import Noise
 from mpicpab.inference.pairs import Block, Pairs
-from mpicpab.inference.scoring import add_penalties
+from mpicpab.inference.redundancy import Bins
+from mpicpab.inference.scoring import HOPELESS, add_penalties
 
 DENSE_LIMIT = 1500  # parameters up to which matrices of their size squared are stored whole
+_TERMS = 32  # blocks whose grams are held at once
 _SMALL = 250_000  # entries up to which a dense derivative is faster than a sparse one
 
 
@@ -29,6 +34,14 @@ class Quadratic:
     pull: Array
     squares: float
     curvature: float  # the log-likelihood's true curvature, as a share of the gram's
+    redundancy: float  # of the pairs, going by their errors here
+
+    def discounted(self, redundancy: float) -> "Quadratic":
+        if redundancy == 1:
+            return self
+        return replace(
+            self, **{name: getattr(self, name) / redundancy for name in ("gram", "pull", "squares")}
+        )
 
 
 class Likelihood:
@@ -39,9 +52,17 @@ class Likelihood:
         self.centre = space.bounds.mean(axis=1)
         self.identity = np.column_stack([np.eye(space.ndim), self.centre])
         self.constant = pairs.count * noise.log_constant + 0.5 * pairs.ndim * pairs.log_weight
-        self.observations = pairs.count * pairs.ndim
+        self.observations, self.redundancy = float(pairs.count * pairs.ndim), 1.0
+        self._bins = None if pairs.whole else Bins(space, [block.source for block in pairs.blocks])
         rest = (space.dim, tuple(self.centre.tolist()), self.identity.ravel(), noise.freedom)
         self.compiled = [(space.plan(b.source), b.target.T.copy(), b.weight, *rest) for b in pairs.blocks]
+
+    def discounted(self, redundancy: float) -> "Likelihood":
+        """This likelihood to the power 1 / redundancy, so that so many pairs count as one."""
+        other = copy(self)
+        other.constant, other.observations = self.constant / redundancy, self.observations / redundancy
+        other.redundancy = self.redundancy * redundancy
+        return other
 
     def __call__(self, parameters: Array, sigma: float | Array) -> Array:
         """The log-likelihood of rows (m, dim) that every rank of the team holds."""
@@ -80,53 +101,30 @@ class Likelihood:
 
         Both are scaled by each pair's own precision. The derivative is dense only for a few pairs.
         """
-        theta, matrix, offset = self.split(parameters)
-        flowed, slope = self.space.linearise(theta, block.source)
-        root = np.sqrt(block.weight)
-        errors = (block.target - flowed @ matrix.T - offset) * root[:, None]
-        n, ndim = errors.shape
-        small = self.dense and n * ndim * self.dim < _SMALL
-        if self.affine:
-            design = np.column_stack([flowed - self.centre, np.ones(n)])
-            by_affine = np.einsum("ab,nc->nabc", np.eye(ndim), design).reshape(n * ndim, -1)
-            if small:
-                slope = np.hstack(
-                    [(matrix @ slope.toarray().reshape(n, ndim, -1)).reshape(n * ndim, -1), by_affine]
-                )
-            else:
-                turn = sparse.bsr_array(
-                    (np.broadcast_to(matrix, (n, ndim, ndim)), np.arange(n), np.arange(n + 1))
-                )
-                slope = sparse.hstack([turn.tocsr() @ slope, sparse.csr_array(by_affine)], format="csr")
-        elif small:
-            slope = slope.toarray()
-        return errors, _scale_rows(slope, np.repeat(root, ndim))
+        return self._linearise(parameters, block, None)[:2]
 
     def weighted(self, parameters: Array, sigma: float) -> Iterator[tuple[Block, Array, Any, Array]]:
         """Each block's errors and derivative, scaled by the root of each pair's trust, and that trust."""
         for block in self.pairs.blocks:
-            errors, slope = self.linearise(parameters, block)
-            trust = self.noise.trust(np.einsum("na,na->n", errors, errors) / sigma**2)
-            if self.noise.freedom:
-                root = np.sqrt(trust)
-                errors, slope = errors * root[:, None], _scale_rows(slope, np.repeat(root, self.pairs.ndim))
-            yield block, errors, slope, trust * (block.weight > 0)
+            yield block, *self._linearise(parameters, block, sigma)
 
     def quadratic(self, parameters: Array, sigma: float) -> Quadratic:
         """The Gauss-Newton model of the misfit, built one block at a time."""
-        grams, sums = [], np.zeros(self.dim + 3)
+        grams, every_error, sums = [], [], np.zeros(self.dim + 3)
         for _, errors, slope, trust in self.weighted(parameters, sigma):
-            grams.append(slope.T @ slope)
-            if self.dense:
-                grams = [sum(grams, np.zeros((self.dim, self.dim)))]
+            every_error.append(errors)
+            grams.append(gram_of(slope) if sparse.issparse(slope) else slope.T @ slope)
             squares = np.einsum("na,na->n", errors, errors)
             sums += np.append(slope.T @ errors.ravel(), [squares.sum(), trust @ squares, trust.sum()])
+            if len(grams) > _TERMS:
+                grams = [_total(grams, self.dim)]
         sums = self.pairs.team.sum(sums)
         gram = _total(grams, self.dim)
         if self.dense:
-            gram = self.pairs.team.sum(gram.toarray() if sparse.issparse(gram) else gram)
+            gram = self.pairs.team.sum(gram.toarray() if sparse.issparse(gram) else np.asarray(gram))
         curvature = self.noise.mean_curvature(sums[-2] / (sums[-1] * sigma**2))
-        return Quadratic(gram, sums[:-3], float(sums[-3]), curvature)
+        redundancy = self._bins.redundancy(every_error, sums[-3], self.pairs.team) if self._bins else 1.0
+        return Quadratic(gram, sums[:-3], float(sums[-3]), curvature, redundancy).discounted(self.redundancy)
 
     def gradient(self, parameters: Array, sigma: float) -> Array:
         """The gradient of the log-likelihood, at the cost of a few flows."""
@@ -142,24 +140,31 @@ class Likelihood:
                 total[len(theta) :] += np.column_stack(
                     [pull.T @ (flowed - self.centre), pull.sum(axis=0)]
                 ).ravel()
-        return self.pairs.team.sum(total)
+        return self.pairs.team.sum(total) / self.redundancy
+
+    def _linearise(self, parameters: Array, block: Block, sigma: float | None) -> tuple[Array, Any, Array]:
+        theta, matrix, offset = self.split(parameters)
+        flowed, slope = self.space.linearise(theta, block.source)
+        errors = block.target - apply_affine(matrix, offset, flowed)
+        trust = (block.weight > 0) * 1.0
+        if sigma:
+            trust *= self.noise.trust(block.weight * np.einsum("na,na->n", errors, errors) / sigma**2)
+        root = np.sqrt(block.weight * trust)
+        design = np.column_stack([flowed - self.centre, np.ones(len(root))])[
+            :, : self.affine * (errors.shape[1] + 1)
+        ]
+        slope = compose(slope, matrix, design, root)
+        small = self.dense and errors.size * self.dim < _SMALL
+        return errors * root[:, None], slope.toarray() if small else slope, trust
 
     def _penalties(self, parameters: Array, sigma: Array) -> Array:
         total = np.zeros(len(parameters))
         for block in self.compiled:
             add_penalties(block, np.ascontiguousarray(parameters), sigma, total)
-        return total
+        return np.where(total < HOPELESS, total / self.redundancy, total)
 
     def normalised(self, penalties: Array, sigma: Array) -> Array:
         return self.constant - self.observations * np.log(sigma) - penalties
-
-
-def _scale_rows(matrix: Any, factors: Array) -> Any:
-    if sparse.issparse(matrix):
-        matrix.data *= np.repeat(factors, np.diff(matrix.indptr))
-    else:
-        matrix *= factors[:, None]
-    return matrix
 
 
 def _total(terms: list[Any], size: int) -> Any:

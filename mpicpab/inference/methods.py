@@ -18,7 +18,7 @@ from mpicpab.inference.pairs import Pairs
 from mpicpab.inference.pf import Filter
 from mpicpab.inference.reference import Reference
 from mpicpab.inference.search import Search
-from mpicpab.inference.selection import Selection
+from mpicpab.inference.selection import PARAMETERS, Selection
 from mpicpab.inference.smc import Tempering
 
 MAX_NUMBERS = 10**8  # in the particles, chains or restarts of a run
@@ -41,7 +41,7 @@ def estimate(pairs: Pairs, options: FitOptions, driver: Driver) -> tuple[Model, 
     if blind:
         return model, run(Metropolis(model, None, options, ranks))
 
-    modes = driver.run(Search(model, choice.setting[3:], options, ranks))
+    modes = driver.run(Search(model, choice.setting[PARAMETERS], options, ranks))
     best = modes.parameters[0]
     if method == "map":
         diagnostics = {"log_posterior": model.log_posterior(best)}

@@ -45,9 +45,20 @@ def ascend(model: Model, climb: Climb, quadratic: Quadratic) -> Climb:
         trial = climb.parameters + step / 2**halvings
         height = model.log_posterior(trial)
         if height > climb.height + 0.2 * gain / 2**halvings:
+            if height > climb.height + 1.3 * gain:
+                trial, height = _stride_on(model, climb.parameters, step, height)
             damping = (climb.damping + 0.3) * 3**halvings if halvings else climb.damping / 5
             return Climb(trial, height, damping, gain * (1 + climb.damping))
     return Climb(climb.parameters, climb.height, 0.0, 0.0)  # nothing is left but the kernel's rounding
+
+
+def _stride_on(model: Model, start: Array, step: Array, height: float) -> tuple[Array, float]:
+    """Double a step that gained more than it promised, for as long as that gains more."""
+    for _ in range(5):
+        if (further := model.log_posterior(start + 2 * step)) <= height:
+            break
+        step, height = 2 * step, further
+    return start + step, height
 
 
 def find_mode(

@@ -48,7 +48,12 @@ def _posterior(problem: Problem, driver: Driver, collect: Callable[[Array], Arra
         surprise=surprise,
         options=problem.settings,
         digest=problem.digest,
-        diagnostics={"pairs": problem.pairs.count, "ranks": driver.ranks.size} | outcome.diagnostics,
+        diagnostics={
+            "pairs": problem.pairs.count,
+            "ranks": driver.ranks.size,
+            "redundancy": model.likelihood.redundancy,
+        }
+        | outcome.diagnostics,
         traces=outcome.traces,
         truth=problem.truth,
     )

@@ -21,6 +21,7 @@ _SCOUT_STEPS = 60
 _APART = 3.0  # standard deviations between modes that count as two
 _NEGLIGIBLE = 7.0  # in log evidence, below the best mode's
 _MOST = 4
+_CLOSE = 0.003  # of the log posterior for each parameter, where a typical draw lies 0.5 below the mode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +54,10 @@ class Search:
         if not modes.settled:
             quadratic = model.likelihood.quadratic(best, model.sigma)
             climb = ascend(model, Climb(best, modes.heights[-1], modes.damping), quadratic)
-            settled = climb.settled(max(1e-3, 1e-5 * model.dim)) or len(modes.heights) >= self.steps
+            settled = (
+                climb.settled(1e-3 if model.likelihood.pairs.whole else _CLOSE * model.dim)
+                or len(modes.heights) >= self.steps
+            )
             heights = np.append(modes.heights, climb.height)
             return replace(
                 modes,

@@ -25,6 +25,7 @@ _SIGMA, _AMPLITUDE, _LENGTH = 0.005, 0.03, 0.5
 _SPREAD, _LENGTH_SPREAD = 1.5, 1.0
 _LENGTHS = (1 / 40, 1.1)
 _FLOOR = 1e-6  # of the side; under it a scale would be lost in the kernel's own error
+_SCALES, PARAMETERS = slice(4), slice(4, None)  # of a setting
 _ROUNDS = 30
 _WORTHWHILE = 2.0  # the gain in predictive log score that earns a finer grid
 
@@ -32,7 +33,7 @@ _WORTHWHILE = 2.0  # the gain in predictive log score that earns a finer grid
 @dataclass(frozen=True, kw_only=True)
 class Choice(State):
     rung: int
-    setting: Array  # sigma, amplitude and length, then the parameters
+    setting: Array  # sigma, amplitude, length and the pairs' redundancy, then the parameters
     coarser: Array  # the setting that the last rung ended with
     coarser_score: float = -math.inf
     rounds: int = 0
@@ -65,7 +66,7 @@ class Selection:
         length = self.options.length or _LENGTH * self.frame.side
         hyperprior = self._hyperprior(length, final=False)
         sigma = max(self.frame.misfit, hyperprior.floor[0])
-        setting = np.r_[sigma, math.exp(hyperprior.centre[1]), length, self._prior(0, length).mean]
+        setting = np.r_[sigma, math.exp(hyperprior.centre[1]), length, 1.0, self._prior(0, length).mean]
         return Choice(rung=0, setting=setting, coarser=setting)
 
     def given(self) -> Choice | None:
@@ -74,16 +75,22 @@ class Selection:
         if not (options.cells and options.sigma and options.amplitude and options.length):
             return None
         setting = np.r_[
-            options.sigma, options.amplitude, options.length, self._prior(rung, options.length).mean
+            options.sigma, options.amplitude, options.length, 1.0, self._prior(rung, options.length).mean
         ]
         return Choice(rung=rung, setting=setting, coarser=setting, final=True, done=True)
 
     def step(self, choice: Choice) -> Choice:
         """Linearise, learn the scales on that, and take one step."""
-        model, parameters = self.model(choice), choice.setting[3:]
+        model, parameters = self.model(choice), choice.setting[PARAMETERS]
         # Sigma falls gradually, or Student's t would give up on pairs that are not yet fitted.
         model = _with_floor(model, model.sigma / 3)
-        quadratic = model.likelihood.quadratic(parameters, model.sigma)
+        likelihood = self._likelihood(choice.rung)
+        quadratic = likelihood.quadratic(parameters, model.sigma)
+        redundancy = quadratic.redundancy
+        model, quadratic = (
+            replace(model, likelihood=likelihood.discounted(redundancy)),
+            quadratic.discounted(redundancy),
+        )
         scaled = learn_scales(model, quadratic, parameters)
         choosing = self.options.length is None and model.likelihood.dense and not choice.final
         if choosing and choice.rounds in (1, 3):
@@ -91,26 +98,31 @@ class Selection:
         model = scaled.model
         climb = ascend(model, Climb(parameters, model.log_posterior(parameters), choice.damping), quadratic)
 
-        setting = np.r_[model.scales, model.prior.length, climb.parameters]
-        steady = np.abs(np.log(setting[:3] / choice.setting[:3])).max() < 2 * STEADY
-        settled = steady and climb.settled(1 + 0.01 * scaled.freedom) and choice.rounds >= 3 * choosing
+        setting = np.r_[model.scales, model.prior.length, redundancy, climb.parameters]
+        steady = np.abs(np.log(setting[_SCALES] / choice.setting[_SCALES]) / [1, 1, 1, 2]).max() < 2 * STEADY
+        tolerance = 1 + scaled.freedom * (0.01 if self.pairs.whole else 0.2)
+        settled = steady and climb.settled(tolerance) and choice.rounds >= 3 * choosing
         choice = replace(choice, setting=setting, rounds=choice.rounds + 1, damping=climb.damping)
         if not settled and choice.rounds < _ROUNDS:
             return choice
         log_likelihood = climb.height + float(model.prior.penalty(climb.parameters, model.amplitude))
-        return self._next_rung(choice, log_likelihood - scaled.freedom)
+        return self._next_rung(choice, redundancy * log_likelihood - scaled.freedom)
 
     def describe(self, choice: Choice) -> str:
         return f"{'x'.join(map(str, self.grids[choice.rung]))} cells, noise {choice.setting[0]:.3g}"
 
     def model(self, choice: Choice) -> Model:
-        sigma, amplitude, length = choice.setting[:3].tolist()
+        sigma, amplitude, length, redundancy = choice.setting[_SCALES].tolist()
         hyperprior = self._hyperprior(length, choice.final)
         if choice.done:  # a scale that reached its floor stays there
             free = choice.setting[:2] > 1.5 * hyperprior.floor
             hyperprior = replace(hyperprior, spread=hyperprior.spread * free)
         return Model(
-            self._likelihood(choice.rung), self._prior(choice.rung, length), sigma, amplitude, hyperprior
+            self._likelihood(choice.rung).discounted(redundancy),
+            self._prior(choice.rung, length),
+            sigma,
+            amplitude,
+            hyperprior,
         )
 
     def _next_rung(self, choice: Choice, score: float) -> Choice:
@@ -120,7 +132,7 @@ class Selection:
             return replace(choice, done=True)
         gain = math.inf if self.options.cells else score - choice.coarser_score
         if gain > _WORTHWHILE and choice.rung + 1 < len(self.grids):
-            setting = np.r_[choice.setting[:3], self._refined(choice.rung, choice.setting[3:])]
+            setting = np.r_[choice.setting[_SCALES], self._refined(choice.rung, choice.setting[PARAMETERS])]
             return replace(
                 choice, rung=choice.rung + 1, setting=setting, coarser=choice.setting, coarser_score=score
             )

@@ -22,6 +22,8 @@ def facts(posterior: Posterior) -> dict[str, str]:
         "noise": _scale(posterior.sigma, options["sigma"]) + f" along an axis, {options['noise']}",
         "prior": f"amplitude {amplitude}, length {posterior.length:.4g}",
     }
+    if known["redundancy"] > 1:
+        lines["pairs"] += f"; neighbours share their errors, so every {known['redundancy']:.3g} count as one"
     if "effective_sample_size" in known:
         lines["effective sample size"] = f"{known['effective_sample_size']:.0f}"
     if "r_hat" in known:

@@ -14,7 +14,7 @@ from mpicpab.cpab.prior import sparse_factor
 from mpicpab.errors import Failure
 from mpicpab.parallel.ranks import Ranks
 
-_TOLERANCE = 1e-6
+_TOLERANCE = 1e-4
 _MAX_ITERATIONS = 1500
 
 
@@ -72,11 +72,12 @@ class SparseSystem:
         from mpicpab.linalg.cg import solve_block
 
         if self.iterative:
-            mine = np.ascontiguousarray(rhs.reshape(len(rhs), -1)[self.rows])
+            scale = self._scale[self.rows, None]
+            mine = np.ascontiguousarray(rhs.reshape(len(rhs), -1)[self.rows] * scale)
             solution, converged = solve_block(self._operator, mine, _TOLERANCE, _MAX_ITERATIONS)
             self.iterative = bool(np.all(converged))
             if self.iterative:
-                return self.team.allgather(solution).reshape(rhs.shape)
+                return self.team.allgather(solution * scale).reshape(rhs.shape)
         return self._factor.solve(rhs)
 
     def blocks(self, slope: Any, size: int) -> Array:
@@ -92,7 +93,14 @@ class SparseSystem:
     def _operator(self) -> Any:
         from mpicpab.linalg.operators import summed
 
-        return summed(self.share, self.team)
+        share = self.share
+        values = share.data * self._scale[share.indices] * np.repeat(self._scale, np.diff(share.indptr))
+        return summed(sparse.csr_array((values, share.indices, share.indptr), share.shape), self.team)
+
+    @cached_property
+    def _scale(self) -> Array:
+        """It makes the diagonal 1, so that the residual weighs parameters of different units alike."""
+        return self.team.sum(self.share.diagonal()) ** -0.5
 
     @cached_property
     def _factor(self) -> Any:
