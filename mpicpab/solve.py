@@ -72,6 +72,8 @@ def work(arguments: argparse.Namespace, job: "Job") -> None:
     else:
         largest = ranks.max([solution.sd.max(initial=0), abs(solution.mean).max(initial=0)])
         job.say("largest standard deviation {:.2e}, beside a largest unknown of {:.2e}".format(*largest))
+    if solution.caveat:
+        job.say(solution.caveat)
     job.say(f"wrote {arguments.out}")
 
 

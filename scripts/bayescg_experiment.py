@@ -17,7 +17,7 @@ TESTED_AT = 10  # the iterations after which Z and S are taken
 
 
 def random_matrix(rng: np.random.Generator, density: float = 0.2) -> Array:
-    """Exponential eigenvalues of mean 10, with plane rotations applied until enough entries have filled in."""
+    """Exponential eigenvalues of mean 10, under plane rotations until enough entries have filled in."""
     matrix = np.diag(rng.exponential(10, SIZE))
     while np.count_nonzero(matrix) < density * SIZE**2:
         pair, angle = rng.choice(SIZE, 2, replace=False), rng.uniform(0, 2 * np.pi)

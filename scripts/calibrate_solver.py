@@ -76,11 +76,11 @@ def problems(matrix: Any, rng: np.random.Generator) -> Iterator[tuple[str, Array
         yield kind, rhs, np.float64(truth)
 
 
-def cases(matrices: dict[str, Any], rng: np.random.Generator, seed: int) -> Iterator[Case]:
+def cases(matrices: dict[str, Any], rng: np.random.Generator, **keywords: Any) -> Iterator[Case]:
     for name, matrix in matrices.items():
         for kind, rhs, truth in problems(matrix, rng):
             for rtol in TOLERANCES:
-                solution = solve(matrix, rhs, rtol=rtol, seed=seed)
+                solution = solve(matrix, rhs, rtol=rtol, **keywords)
                 low, high = solution.interval(0.95)
                 error = np.linalg.norm(solution.mean - truth) or np.finfo(float).tiny
                 coverage = np.mean((low <= truth) & (truth <= high))
@@ -90,14 +90,15 @@ def cases(matrices: dict[str, Any], rng: np.random.Generator, seed: int) -> Iter
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="of the matrices, the problems and the draws")
-    seed = parser.parse_args().seed
-    rng = np.random.default_rng(seed)
+    parser.add_argument("--maxiter", type=int, help="cut every solve short")
+    keywords = vars(parser.parse_args())
+    rng = np.random.default_rng(keywords["seed"])
     print(
         "| Matrices | Cases | Covering 90% | Median coverage | Worst coverage | Median width | Worst case |"
     )
     print("|---|---|---|---|---|---|---|")
     for family, matrices in families(rng).items():
-        names, coverage, width = zip(*cases(matrices, rng, seed), strict=True)
+        names, coverage, width = zip(*cases(matrices, rng, **keywords), strict=True)
         shares = (np.mean(np.array(coverage) >= 0.9), np.median(coverage), min(coverage))
         cells = [family, len(names), *(f"{share:.0%}" for share in shares), f"{np.median(width):.1f}"]
         print("|", " | ".join(map(str, [*cells, names[np.argmin(coverage)]])), "|", flush=True)

@@ -26,7 +26,15 @@ def write_solution(solution: Solution, path: PathLike, inputs: dict[str, str]) -
 
     def write() -> None:
         with write_hdf5(path, "solution", VERSION) as file:
-            for name in ("method", "iterations", "converged", "residual", "trouble", "degrees_of_freedom"):
+            for name in (
+                "method",
+                "iterations",
+                "converged",
+                "residual",
+                "trouble",
+                "caveat",
+                "degrees_of_freedom",
+            ):
                 file.attrs[name] = getattr(solution, name)
             file.attrs.update(level=LEVEL, ranks=ranks.size)
             for name, values in whole.items():

@@ -16,6 +16,8 @@ from mpicpab.linalg.options import name_of
 from mpicpab.linalg.scaling import cg_weights, general_weights
 from mpicpab.linalg.system import Answer, System
 
+_UNSETTLED = "the error bars may be too narrow: their look ahead was cut short; raise maxiter"
+
 
 def automatic(system: System) -> Answer:
     """Each method starts afresh, and hands over to the next if it stalls or does not suit the matrix."""
@@ -28,7 +30,8 @@ def automatic(system: System) -> Answer:
             answer = Answer.of(name, run)
             if converged or run.trouble in ("", ROUNDING):
                 if system.options.draws:
-                    answer.covariance = error_bars(system, method, run)
+                    answer.covariance, settled = error_bars(system, method, run)
+                    answer.caveat = "" if settled else _UNSETTLED
                 return answer
             answer.lack = f"there are no error bars, since {run.trouble}"
             stalled.append(answer)

@@ -98,7 +98,8 @@ class Sparse(Operator):
         return product[: len(block)]
 
     def squared(self) -> Operator:
-        return Sparse(self.layout, self.matrix.copy().power(2), self.halo)
+        parts = self.matrix.data**2, self.matrix.indices, self.matrix.indptr
+        return Sparse(self.layout, sparse.csr_array(parts, shape=self.matrix.shape), self.halo)
 
     @cached_property
     def triangle(self) -> Triangle:

@@ -15,6 +15,11 @@ def jacobi_weights(operator: Operator) -> Array:
     return 1 / np.where(diagonal == 0, 1.0, diagonal)
 
 
+def unit_diagonal(operator: Operator) -> Array:
+    """The units of the unknowns, (count, 1), in which the matrix has a unit diagonal."""
+    return np.sqrt(abs(jacobi_weights(operator)))[:, None]
+
+
 def cg_weights(operator: Operator, preconditioner: str) -> Array:
     return jacobi_weights(operator) if preconditioner == "jacobi" else np.ones(operator.layout.count)
 
@@ -23,14 +28,19 @@ def equilibrate(operator: Operator) -> tuple[Array, Array]:
     """Factors for the rows and for the columns that bring each near unit length (Ruiz's iteration)."""
     layout, squared = operator.layout, operator.squared()
     left = right = np.ones((layout.count, 1))  # the factors' squares
-    for _ in range(0 if squared is None else _SWEEPS):
-        assert squared is not None
+    for _ in range(_SWEEPS):
+        if squared is None:
+            break
         rows, columns = left * squared.times(right), right * squared.transposed_times(left)
-        for name, lengths in (("row", rows), ("column", columns)):
-            last = layout.ranks.max(np.max(np.flatnonzero(lengths == 0) + layout.rows.start, initial=-1))
+        empty = [np.max(np.flatnonzero(a == 0) + layout.rows.start, initial=-1) for a in (rows, columns)]
+        uneven = sum(np.count_nonzero((a < 0.5) | (a > 2)) for a in (rows, columns))
+        *empty, uneven = layout.ranks.max(np.append(empty, uneven))
+        for name, last in zip(("row", "column"), empty, strict=True):
             if last >= 0:
                 raise InputError(f"the matrix is singular: {name} {last + 1:,}, counting from 1, is all zero")
         left, right = left / np.sqrt(rows), right / np.sqrt(columns)
+        if not uneven:
+            break
     return np.sqrt(left[:, 0]), np.sqrt(right[:, 0])
 
 

@@ -18,6 +18,7 @@ from mpicpab.linalg.solution import Solution
 from mpicpab.linalg.system import System
 from mpicpab.parallel.ranks import Ranks
 
+MAX_DRAWN = 2**28  # draws times the unknowns on one rank
 _METHODS = {
     **dict.fromkeys(("auto", "cg", "bicg"), automatic),
     **dict.fromkeys(("bayescg", "optimal"), bayescg),
@@ -50,6 +51,8 @@ def solve(
     solution = solve_on(Ranks(comm), A, b, x0, SolveOptions.from_keywords(named | keywords), local)
     if not solution.converged and maxiter is None:
         warnings.warn(repr(solution), RuntimeWarning, stacklevel=2)
+    elif solution.converged and solution.caveat:
+        warnings.warn(solution.caveat, RuntimeWarning, stacklevel=2)
     return solution
 
 
@@ -64,6 +67,11 @@ def solve_on(
 ) -> Solution:
     operator = distribute(A, ranks, local)
     layout, prior = operator.layout, name_of(options.prior)
+    if (load := options.draws * int(layout.counts.max())) > MAX_DRAWN:
+        raise InputError(
+            f"the draws would put {load:,} numbers on one rank, and the limit is {MAX_DRAWN:,}; "
+            "use fewer draws or more ranks"
+        )
     if prior == "given" and (mean := as_gaussian(options.prior).mean) is not None:
         if x0 is not None:
             raise InputError("x0 is the prior's mean: give one of them, not both")

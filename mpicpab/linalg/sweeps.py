@@ -24,46 +24,47 @@ _FLAT = 1e-15  # a Rayleigh quotient this far below the largest is rounding erro
 
 
 class Triangle(NamedTuple):
-    """A rank's rows of a symmetric matrix: the diagonal, and in CSR form what is left of it or a ghost's."""
+    """A rank's rows of a symmetric matrix: the entries left of the diagonal or in a ghost's column.
 
-    diagonal: Array
-    starts: Array
+    The diagonal entry closes each row. LLVM cannot unroll a loop that ends so, which suits short rows.
+    """
+
     columns: Array
     values: Array
-    finished: Array  # after each chunk of rows, how many leading rows of the product are complete
+    starts: Array  # each chunk's first entry
+    finished: Array  # after each chunk, how many leading rows of the product are complete
 
 
 def lower_triangle(starts: Array, columns: Array, values: Array, diagonal: Array) -> Triangle:
-    rows = len(diagonal)
-    kept_starts = np.zeros(rows + 1, np.uint32)
-    kept_columns, kept_values = np.empty(len(values) + 1, np.uint32), np.empty(len(values) + 1)
-    reach = np.full(-(-rows // _CHUNK) + 1, rows)
-    _keep_lower(starts, columns, values, kept_starts, kept_columns, kept_values, reach)
-    finished = np.minimum.accumulate(reach[::-1])[-2::-1].astype(uintp)
-    return Triangle(diagonal, kept_starts, kept_columns, kept_values, finished)
+    rows, chunks = len(diagonal), -(-len(diagonal) // _CHUNK)
+    room = len(values) + rows  # the part that is never written takes no memory
+    kept = np.empty(room, np.uint32), np.empty(room), np.empty(chunks, uintp)
+    reach = np.full(chunks + 1, rows)
+    _keep_lower(starts, columns, values, diagonal, kept, reach)
+    return Triangle(*kept, np.minimum.accumulate(reach[::-1])[-2::-1].astype(uintp))
 
 
 @kernel
 def _keep_lower(
-    starts: Array,
-    columns: Array,
-    values: Array,
-    kept_starts: Array,
-    kept_columns: Array,
-    kept_values: Array,
-    reach: Array,
+    starts: Array, columns: Array, values: Array, diagonal: Array, kept: Any, reach: Array
 ) -> None:
     """Also finds `reach`, the first row of the product that each chunk writes to."""
-    rows, kept = len(starts) - 1, uintp(0)
-    for i in range(rows):
-        first = i
-        for entry in range(uintp(starts[i]), uintp(starts[i + 1])):
-            j = columns[entry]
-            kept_columns[kept], kept_values[kept] = j, values[entry]
-            kept += uintp((j < i) | (j >= rows))
-            first = min(first, j)
-        kept_starts[i + 1] = kept
-        reach[i // _CHUNK] = min(reach[i // _CHUNK], first)
+    kept_columns, kept_values, kept_starts = kept
+    rows, count = len(diagonal), uintp(0)
+    for chunk in range(len(kept_starts)):
+        kept_starts[chunk], first = count, chunk * _CHUNK
+        for i in range(uintp(chunk * _CHUNK), uintp(min((chunk + 1) * _CHUNK, rows))):
+            entry, end = uintp(starts[i]), uintp(starts[i + uintp(1)])
+            while entry < end:
+                j = columns[entry]
+                if (uintp(j) < i) | (j >= rows):
+                    kept_columns[count], kept_values[count] = j, values[entry]
+                    count += uintp(1)
+                    first = min(first, j)
+                entry += uintp(1)
+            kept_columns[count], kept_values[count] = i, diagonal[i]
+            count += uintp(1)
+        reach[chunk] = first
 
 
 @kernel(fastmath=False)
@@ -105,25 +106,25 @@ def _update(vectors: Array, weights: Array, scalars: Array, start: Any, stop: An
 @inline
 def _multiply(vectors: Array, weights: Array, triangle: Any, start: Any, stop: Any, lanes: Any) -> None:
     """Each entry serves its row and, mirrored, an earlier one. What lands on a ghost row is never read."""
-    diagonal, starts, columns, values = triangle
+    columns, values, first = triangle
     p, q = vectors[P], vectors[Q]
     for c in range(0, p.shape[1], len(lanes)):
-        entry = uintp(starts[start])
+        entry = uintp(first)
         for i in range(start, stop):
             direction = load(p, i, c, lanes)
-            total = diagonal[i] * direction
+            total = 0.0 * direction
             if len(lanes) == 1:
                 # This loop leaves memory idle, so it fetches the next chunk: a vector each row, in turn.
                 prefetch(vectors, (i & uintp(3)) * uintp(p.size) + i + uintp(_CHUNK))
                 prefetch(weights, i + uintp(_CHUNK))
                 prefetch(values, entry + uintp(_CHUNK))
-            end = uintp(starts[i + uintp(1)])
-            while entry != end:
+            while columns[entry] != i:
                 j, value = columns[entry], values[entry]
                 total = total + value * load(p, j, c, lanes)
                 store(q, j, c, load(q, j, c, lanes) + value * direction)
                 entry += uintp(1)
-            store(q, i, c, total)
+            store(q, i, c, total + values[entry] * direction)
+            entry += uintp(1)
 
 
 @inline
@@ -164,10 +165,9 @@ def sweep(
     scalars: Array,
     sums: Array,
     lanes: Any,
-    diagonal: Array,
-    starts: Array,
     columns: Array,
     values: Array,
+    starts: Array,
     finished: Array,
 ) -> None:
     """Update, multiply and sum, chunk by chunk. The sums trail behind by the matrix's bandwidth."""
@@ -175,6 +175,6 @@ def sweep(
     for chunk in range(len(finished)):
         start, stop = uintp(chunk * _CHUNK), uintp(min((chunk + 1) * _CHUNK, len(weights)))
         _update(vectors, weights, scalars, start, stop, lanes)
-        _multiply(vectors, weights, (diagonal, starts, columns, values), start, stop, lanes)
+        _multiply(vectors, weights, (columns, values, starts[chunk]), start, stop, lanes)
         _add_sums(vectors, weights, sums, summed, finished[chunk], lanes)
         summed = finished[chunk]

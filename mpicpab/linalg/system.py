@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from mpicpab.arrays import Array
 from mpicpab.linalg.covariance import Covariance
 from mpicpab.linalg.iteration import Iteration, default_limit
@@ -37,6 +39,7 @@ class System:
 
     def follow(self, iteration: Iteration, stage: str, reference: Array | float) -> None:
         """Report the iteration's progress, with its residuals relative to `reference`."""
+        reference = np.where(reference, reference, 1.0)
 
         def watch(steps: int, norms: Array) -> None:
             if self.progress and steps % 10 == 0:
@@ -65,6 +68,7 @@ class Answer:
     trouble: str
     covariance: Covariance | None = None
     lack: str = "there are no error bars with draws=0"
+    caveat: str = ""  # why the error bars may not hold
 
     @classmethod
     def of(cls, method: str, iteration: Iteration) -> "Answer":

@@ -66,7 +66,7 @@ def mean_and_error_bars(name: str, matrix: Any) -> Iterator[Row]:
         work, duration(ours), f"scipy {duration(scipy_time)}", f"{ratio:.1f}x", errors, "2x", ratio >= 2
     )
     yield from petsc(work, matrix, ours)
-    held = 6 * (matrix.nnz - size) + size * (4 + 8 * 6)  # a triangle, its row starts, and six vectors
+    held = 12 * (matrix.nnz + size) // 2 + 5 * 8 * size  # a triangle with its columns, and five vectors
     floor = (held + 4 * 8 * size) / bandwidth(held)  # four of the vectors are written back
     yield Row(work, duration(ours), f"bandwidth floor {duration(floor)}", f"{ours / floor:.1f}x the floor")
 

@@ -12,7 +12,7 @@ MATRICES = {
     "Laplacian": laplacian(40),
     "rough": diffusion(np.exp(3 * RNG.normal(size=(25, 25)))),
     "mixed units": rescaled(laplacian(20), 10 ** RNG.uniform(-2, 2, 400)),
-    "outlying eigenvalues": with_spectrum(np.r_[1e-4, 1e-3, RNG.uniform(1, 2, 78)], RNG),
+    "outlying eigenvalues": with_spectrum(np.r_[1e-9, 1e-6, 1e-3, RNG.uniform(1, 5, 77)], RNG),
     "convection": convection(10, 0.5, 3),
     "saddle": saddle(14, RNG),
 }
@@ -40,8 +40,13 @@ def test_the_intervals_allow_for_rounding_where_cg_ends_abruptly():
     assert solution.sd.max() < 1e-11 * solution.mean.max()
 
 
-def test_probes_alone_would_fail_the_same_check(monkeypatch):
-    monkeypatch.setattr(error_bars, "_look_ahead", lambda system, run, spread: (0 * run.x, 1.0))
+def test_a_short_fixed_look_ahead_would_fail_the_same_check(monkeypatch):
+    def five_steps(system, method, run):
+        start = run.x.copy()
+        run.advance(0.0, run.steps + 5)
+        return run.x - start, 0.0, True
+
+    monkeypatch.setattr(error_bars, "_look_ahead", five_steps)
     assert not holds({"rough": MATRICES["rough"]})
 
 
@@ -50,6 +55,11 @@ def test_the_intervals_hold_from_a_start_that_is_already_within_the_tolerance():
     solution = solve(matrix, matrix @ truth, x0=truth + 1e-3, rtol=1e-3)
     assert solution.iterations == 0
     assert np.mean(solution.interval()[0] <= truth) > 0.9
+
+
+def test_a_look_ahead_that_maxiter_cuts_short_says_so():
+    assert "too narrow" in solve(laplacian(1000, 1), white(1000), maxiter=10).caveat
+    assert not solve(laplacian(10), white(100), maxiter=10).caveat
 
 
 def test_variances_products_and_draws_are_of_one_gaussian():

@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.io import mmread
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from mpicpab import InputError
@@ -113,6 +114,7 @@ def test_random_systems_are_solved_and_left_as_they_were(seed):
         (cycle(3), [1, 1, 1], {"method": "jacobi"}, "diagonal"),
         (np.eye(2), [1, 1], {"method": "gmres"}, "must be one of"),
         (np.eye(2), [1, 1], {"method": "cg", "prior": "identity"}, "does not take"),
+        (sparse.eye_array(10**5), np.ones(10**5), {"draws": 4096}, "fewer draws"),
         (np.eye(2), [1, 1], {"rtol": -1}, "rtol"),
         (np.eye(2), [1, 1], {"tol": 1e-3}, "no option 'tol'"),
     ],
@@ -120,6 +122,11 @@ def test_random_systems_are_solved_and_left_as_they_were(seed):
 def test_a_bad_system_gets_a_clear_error(matrix, rhs, keywords, message):
     with pytest.raises(InputError, match=message):
         solve(matrix, rhs, **keywords)
+
+
+def test_a_real_singular_matrix_is_refused_even_for_a_consistent_right_hand_side(data):
+    with pytest.raises(InputError, match="singular"):
+        solve(mmread(data / "matrices" / "dwt_878.mtx", spmatrix=False), np.ones(878))
 
 
 @pytest.mark.parametrize("matrix", [laplacian(12), convection(12, 0.5)])
