@@ -81,7 +81,7 @@ def evaluate(values_at: PointMap, box: Box) -> Array:
     """(*extent, channels): a function from points (n, ndim) to (n, channels), at every pixel of a box."""
     # Once glibc has freed an array this large it keeps smaller ones for reuse. Otherwise it gives each
     # block's back to the system, and the page faults cost as much as the warp.
-    np.empty(2**24, np.uint8)
+    np.empty(31 << 20, np.uint8)
     out = None
     for block in split(box, BLOCKS[len(box)]):
         size = extent(block)

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,7 +19,9 @@ from mpicpab.io.output import atomic
 from mpicpab.parallel.job import Job
 from mpicpab.parallel.ranks import Ranks
 
+T = TypeVar("T")
 MAX_BAND_BYTES = 2**30
+_SPELL_BYTES = 2**25
 _PROGRESS_FROM = 2**22  # bytes
 _BEST_COMPRESSION = 20  # a compressed output is refused only if it could not fit even at this ratio
 
@@ -26,11 +29,10 @@ _BEST_COMPRESSION = 20  # a compressed output is refused only if it could not fi
 def writer_for(path: PathLike, layout: Layout) -> BandWriter:
     """The writer of `path`, if such an image is within the limits and the format can hold it."""
     check_pixels(layout.raster.shape, path)
-    band_bytes = layout.nbytes // layout.shape[0] * layout.band[0]
-    if band_bytes > MAX_BAND_BYTES:
+    if layout.band_bytes > MAX_BAND_BYTES:
         raise InputError(
             f"{path}: a band of {' x '.join(map(str, layout.band[::-1]))} pixels would take "
-            f"{band_bytes / 2**30:.1f} GiB, over the limit of {MAX_BAND_BYTES >> 30} GiB"
+            f"{layout.band_bytes / 2**30:.1f} GiB, over the limit of {MAX_BAND_BYTES >> 30} GiB"
         )
     writer = format_of(path).Writer(layout, Path(path))
     free = shutil.disk_usage(Path(path).resolve().parent).free
@@ -41,7 +43,7 @@ def writer_for(path: PathLike, layout: Layout) -> BandWriter:
     return writer
 
 
-def schedule(layout: Layout, ranks: Ranks, slabs: bool) -> list[list[tuple[int, Box]]]:
+def _turns(layout: Layout, ranks: Ranks, slabs: bool) -> list[list[tuple[int, Box]]]:
     """For each turn, the band that each rank takes and its number.
 
     Dealt like cards, the bands even out the work. In `slabs`, ranks read different parts of the input.
@@ -54,27 +56,39 @@ def schedule(layout: Layout, ranks: Ranks, slabs: bool) -> list[list[tuple[int, 
     return [[bands[start + turn] for start in starts[counts > turn]] for turn in range(counts[0])]
 
 
+def computed(
+    layout: Layout, work: Callable[[Box], T], job: Job, doing: str, slabs: bool = False
+) -> Iterator[tuple[int, int, T | None]]:
+    """Each band's number and owner, with the result of `work` on the owner alone."""
+    ranks, turns = job.ranks, _turns(layout, job.ranks, slabs)
+    # Ranks meet only after several turns, so that a slow band and a quick one cancel out.
+    spell = max(_SPELL_BYTES // layout.band_bytes, 1) if ranks.size > 1 else 1
+    for first in range(0, len(turns), spell):
+        results = []
+        with ranks.together():
+            for done, turn in enumerate(turns[first : first + spell], first + 1):
+                for owner, (number, box) in enumerate(turn):
+                    results.append((number, owner, work(box) if owner == ranks.rank else None))
+                if done < len(turns) and layout.nbytes >= _PROGRESS_FROM:
+                    job.progress(f"{doing}: {100 * done // len(turns)}%")
+        yield from results
+
+
 def write_bands(
     writer: BandWriter, pixels_of: Callable[[Box], Array], job: Job, doing: str, slabs: bool = False
 ) -> None:
     """Write the writer's file, on all ranks together. Only the root touches it."""
-    ranks = job.ranks
-    turns = schedule(writer.layout, ranks, slabs)
-
-    def arriving() -> Iterator[tuple[int, Passes]]:
-        for done, turn in enumerate(turns, 1):
-            with ranks.together():
-                mine = writer.encode(pixels_of(turn[ranks.rank][1])) if ranks.rank < len(turn) else []
-            if done < len(turns) and writer.layout.nbytes >= _PROGRESS_FROM:
-                job.progress(f"{doing}: {100 * done // len(turns)}%")
-            # One at a time, so that the root's memory does not grow with the number of ranks.
-            yield from ((number, _to_root(mine, owner, ranks)) for owner, (number, _) in enumerate(turn))
-
+    ranks, bands = (
+        job.ranks,
+        computed(writer.layout, lambda box: writer.encode(pixels_of(box)), job, doing, slabs),
+    )
+    # One at a time, so that the root's memory does not grow with the number of ranks.
+    arriving = ((number, _to_root(passes or [], owner, ranks)) for number, owner, passes in bands)
     if ranks.is_root:
         with atomic(writer.path) as partial:
-            writer.write(partial, _in_file_order(arriving(), partial.parent))
+            writer.write(partial, _in_file_order(arriving, partial.parent))
     else:
-        for _ in arriving():
+        for _ in arriving:
             pass
     ranks.max(0)  # the file is in place before any rank goes on
 

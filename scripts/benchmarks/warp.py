@@ -26,8 +26,9 @@ from mpicpab.arrays import Array
 from mpicpab.cpab.interpolate import lattice
 from mpicpab.cpab.pixels import Raster
 from mpicpab.cpab.resample import evaluate, sample
-from mpicpab.io.bands import schedule
+from mpicpab.io.bands import computed
 from mpicpab.io.formats.base import Layout
+from mpicpab.parallel.job import Job
 from mpicpab.parallel.ranks import Ranks
 from scripts.benchmarks.harness import Row, best_times, duration, launch, worker
 
@@ -124,16 +125,16 @@ def time_bands(result: str) -> None:
 
     everyone, posterior, image = Ranks(MPI.COMM_WORLD), mpicpab.load(result), texture(LARGE)
     layout = Layout(Raster(image.shape[:2]), image.dtype, image.shape[2:])
+    work = partial(evaluate, lambda pixels: sample(image, posterior.transform(pixels, inverse=True)))
 
     def seconds(ranks: Ranks) -> float:
         start = time.perf_counter()
-        for turn in schedule(layout, ranks, slabs=False):
-            with ranks.together():
-                evaluate(lambda p: sample(image, posterior.transform(p, inverse=True)), turn[ranks.rank][1])
+        for _ in computed(layout, work, Job(ranks, quiet=True), "warping"):
+            pass
         return time.perf_counter() - start
 
     times = []
-    for _ in range(8):
+    for _ in range(20):
         alone, finished = seconds(Ranks()) if everyone.is_root else 0.0, everyone.comm.Ibarrier()
         while not finished.Test():  # a rank that waited in MPI would spin, and slow the root
             time.sleep(0.01)

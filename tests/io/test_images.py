@@ -12,6 +12,7 @@ import tifffile
 
 from mpicpab import InputError
 from mpicpab.cpab.pixels import Raster
+from mpicpab.io import bands
 from mpicpab.io.bands import write_bands, writer_for
 from mpicpab.io.formats.base import Layout
 from mpicpab.io.images import Windows, open_image, read_image
@@ -205,7 +206,8 @@ def test_an_output_that_cannot_be_is_refused(name, changes, message, tmp_path):
 @pytest.mark.mpi
 @pytest.mark.parametrize("slabs", [False, True])
 @pytest.mark.parametrize("rows", [10, 1700])
-def test_any_ranks_write_the_same_bytes(slabs, rows, ranks, shared_path, tmp_path):
+def test_any_ranks_write_the_same_bytes(slabs, rows, ranks, shared_path, tmp_path, monkeypatch):
+    monkeypatch.setattr(bands, "_SPELL_BYTES", 2 * 256 * 80)
     path, settings = (
         shared_path / "in.tif",
         {"tile": (16, 16), "compression": "zlib", "metadata": {"axes": "CYX"}},

@@ -62,6 +62,10 @@ class Layout:
         return (min(self.band_height, self.shape[0]), *self.raster.shape[1:])
 
     @property
+    def band_bytes(self) -> int:
+        return self.nbytes // self.shape[0] * self.band[0]
+
+    @property
     def band_height(self) -> int:
         heights = _BAND_HEIGHTS[self.raster.ndim]
         return next((n for n in heights if n * self.nbytes <= _BAND_BYTES * self.shape[0]), heights[-1])
