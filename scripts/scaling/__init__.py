@@ -1,0 +1,1 @@
+"""Scaling: the workloads, sweeps over the number of ranks, and a model of larger machines."""
