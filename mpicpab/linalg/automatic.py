@@ -16,7 +16,7 @@ from mpicpab.linalg.options import name_of
 from mpicpab.linalg.scaling import cg_weights, general_weights
 from mpicpab.linalg.system import Answer, System
 
-_UNSETTLED = "the error bars may be too narrow: their look ahead was cut short; raise maxiter"
+_UNSETTLED = "the error bars may be too narrow, since their look ahead was cut short"
 
 
 def automatic(system: System) -> Answer:
@@ -31,7 +31,7 @@ def automatic(system: System) -> Answer:
             if converged or run.trouble in ("", ROUNDING):
                 if system.options.draws:
                     answer.covariance, settled = error_bars(system, method, run)
-                    answer.caveat = "" if settled else _UNSETTLED
+                    answer.caveat = "" if settled else f"{_UNSETTLED}: {run.trouble or 'raise maxiter'}"
                 return answer
             answer.lack = f"there are no error bars, since {run.trouble}"
             stalled.append(answer)

@@ -22,7 +22,7 @@ _EPSILON = np.finfo(float).eps
 
 
 def error_bars(system: System, method: Method, run: Iteration) -> tuple[LowRank, bool]:
-    """The covariance of the error where `run` stands, and whether the look ahead settled. It takes `run` further."""
+    """The covariance of the error where `run` stands, and whether looking ahead along `run` settled."""
     layout, draws = system.layout, system.options.draws
     factor = np.empty((layout.count, 1 + draws))
     shift, probes = factor[:, :1], factor[:, 1:]

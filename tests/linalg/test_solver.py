@@ -8,6 +8,8 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from mpicpab import InputError
 from mpicpab.linalg import s_statistic, solve, z_statistic
+from mpicpab.linalg.lifted import craig
+from mpicpab.linalg.operators import distribute
 from scripts.matrices import convection, laplacian, saddle
 from tests.linalg.cases import assert_solved, floating, scattered, white
 
@@ -71,6 +73,13 @@ def test_the_method_follows_from_the_matrix(matrix, method):
     assert solution.method == method
 
 
+@pytest.mark.parametrize("both_sides", [True, False])
+def test_wild_units_do_not_pass_for_singularity(both_sides):
+    units = sparse.diags_array(10 ** np.random.default_rng(0).uniform(-14, 14, 144))
+    matrix = units @ laplacian(12) @ units if both_sides else units @ laplacian(12)
+    assert_solved(solve(matrix, units @ white(144)), matrix, units @ white(144))
+
+
 def test_the_callers_preconditioner_is_used():
     matrix = convection(12, 0.5)
     solution = solve(matrix, white(144), preconditioner=np.linalg.inv(matrix.toarray() + 0.01 * np.eye(144)))
@@ -98,6 +107,7 @@ def test_random_systems_are_solved_and_left_as_they_were(seed):
         (np.eye(2), np.eye(2), {}, "must be a vector"),
         (np.eye(2), [1, np.nan], {}, "b holds NaN"),
         (sparse.diags_array([1, np.inf]), [1, 1], {}, "matrix holds NaN or infinity"),
+        (sparse.csr_array(([1.0, 1.0], [0, 9], [0, 1, 2]), shape=(2, 2)), [1, 1], {}, "not a valid"),
         (np.eye(2) * 1j, [1, 1], {}, "complex"),
         (np.eye(2) * 1e200, [1, 1], {}, "rescale"),
         (sparse.diags_array([1.0, 0.0]), [1, 1], {}, "row 2.* all zero"),
@@ -169,6 +179,18 @@ def test_ranks_may_pass_whole_arrays_or_their_own_uneven_rows(ranks, form, symme
     part = solve(FORMS[form](matrix[mine]), rhs[mine], rtol=1e-10, comm=ranks.comm, local=True)
     np.testing.assert_allclose(part.mean, expected[mine], atol=1e-8)
     assert part.sd.shape == part.mean.shape
+
+
+@pytest.mark.mpi
+def test_the_last_resorts_work_on_ranks(ranks):
+    small = scattered(31, symmetric=False)
+    without_transpose = LinearOperator(small.shape, matvec=small.dot)
+    assert_solved(solution := solve(without_transpose, white(31), comm=ranks.comm), small, white(31))
+    assert solution.method == "lu"
+    mine = ranks.slice(31)
+    run = craig(distribute(small, ranks))(white(31, 1)[mine], np.zeros((mine.stop - mine.start, 1)))
+    assert run.converge(1e-9, 100)
+    np.testing.assert_allclose(small @ ranks.allgather(run.x), white(31, 1), atol=1e-9)
 
 
 @pytest.mark.mpi
