@@ -24,8 +24,8 @@ TRACES = ("log_posterior", "effective_sample_size")
 @dataclass(frozen=True, kw_only=True)
 class Swarm(State):
     OWNED = ("particles", "records")
-    particles: Array  # just resampled
-    records: Array  # row `holder` is the best particle seen; it stays on the rank that found it
+    particles: Array  # just resampled, as normals: parameters = the prior's mean + particles @ its factor
+    records: Array  # row `holder` has the best parameters seen; it stays on the rank that found it
     history: Array  # a row of TRACES for each iteration
     holder: int = 0
     record: float = -math.inf
@@ -40,26 +40,30 @@ class Filter:
         self.model, self.ranks, self.streams = model, ranks, Streams(options.seed)
         self.count, self.iterations = options.particles or 1000, options.iterations or 200
         self.rows, self.counts = ranks.slice(self.count), ranks.counts(self.count)
-        self.jitter = math.sqrt(options.jitter or 1e-3) * model.prior_factor
+        self.jitter, factor = math.sqrt(options.jitter or 1e-3), model.prior_factor
+        self.half_precision = 0.5 * np.sum(factor @ model.precision * factor, axis=1)  # it is diagonal here
         self.uniforms = self.streams.uniform("resample", 0, slice(0, self.iterations), 1)[:, 0]
 
     def start(self) -> Swarm:
-        particles = np.tile(self.model.prior.mean, (self.counts[self.ranks.rank], 1))
+        particles = np.zeros((self.counts[self.ranks.rank], self.model.dim))
         return Swarm(particles=particles, records=particles.copy(), history=np.zeros((self.iterations, 2)))
 
     def step(self, swarm: Swarm) -> Swarm:
         model, iteration = self.model, swarm.iteration
-        normals = self.streams.normal("pf", iteration, self.rows, model.dim)
-        particles = swarm.particles + normals @ (self.jitter if iteration else model.prior_factor)
-        heights = model.likelihood.of_particles(particles, model.sigma)
-        heights = self.ranks.allgather(heights - model.prior.penalty(particles, model.amplitude), self.counts)
+        particles = self.streams.normal("pf", iteration, self.rows, model.dim)
+        particles *= self.jitter if iteration else 1.0
+        particles += swarm.particles
+        parameters = particles @ model.prior_factor
+        parameters += model.prior.mean
+        heights = model.likelihood.of_particles(parameters, model.sigma) - particles**2 @ self.half_precision
+        heights = self.ranks.allgather(heights, self.counts)
         weights = normalise(heights)[0]
 
         holder, record, top = swarm.holder, swarm.record, int(heights.argmax())
         if heights[top] > record:
             holder, record = top, float(heights[top])
             if self.rows.start <= top < self.rows.stop:
-                swarm.records[top - self.rows.start] = particles[top - self.rows.start]
+                swarm.records[top - self.rows.start] = parameters[top - self.rows.start]
         swarm.history[iteration] = heights[top], effective_size(weights)
         particles = resample(self.ranks, particles, weights, self.uniforms[iteration])
         done = iteration + 1 == self.iterations

@@ -38,7 +38,7 @@ class Halo:
             return
         comm = self.ranks.comm
         send = np.ascontiguousarray(send)
-        with self.ranks.sending(np.array([send[part].nbytes for part in to.values()])):
+        with self.ranks.sending([send[part].nbytes for part in to.values()]):
             requests = [comm.Irecv(_message(receive[part]), peer, _TAG) for peer, part in sources.items()]
             requests += [comm.Isend(_message(send[part]), peer, _TAG) for peer, part in to.items()]
             for request in requests:

@@ -30,7 +30,7 @@ def resample(ranks: Ranks, particles: Array, weights: Array, uniform: float) -> 
     send, send_counts, receive_counts, copies = _plan(
         weights, uniform, ranks.counts(len(weights)), ranks.rank
     )
-    return ranks.alltoallv(particles[send], send_counts, receive_counts)[copies]
+    return ranks.alltoallv(particles.take(send, axis=0), send_counts, receive_counts).take(copies, axis=0)
 
 
 @kernel(fastmath=False)

@@ -7,9 +7,9 @@ so no count that MPI sees comes near 2^31.
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -44,7 +44,7 @@ class Ranks:
 
     def counts(self, total: int) -> Array:
         """How many of `total` rows each rank owns. Some own none when ranks outnumber rows."""
-        return total // self.size + (np.arange(self.size) < total % self.size)
+        return _counts(total, self.size)
 
     def slice(self, total: int) -> slice:
         """This rank's rows, out of `total`."""
@@ -63,7 +63,7 @@ class Ranks:
     def share_out(self, team: "Ranks", rows: Array, function: Callable[[Array], ArrayLike]) -> Array:
         """`function` of each row that all hold, computed by one team each. It keeps a row's shape."""
         teams, results = self.size // team.size, np.zeros(rows.shape)
-        with self.together():
+        with self.together() if team.size == 1 else nullcontext():  # a team's work holds collectives
             for i in range(self.rank % teams, len(rows), teams):
                 results[i] = function(rows[i])
         return self.sum(results if team.is_root else np.zeros(rows.shape))
@@ -86,19 +86,19 @@ class Ranks:
         """Every rank's rows, in rank order. Known `counts` save a round."""
         if self.size == 1:
             return local
-        counts = self.counts_of(local) if counts is None else counts
-        whole = np.empty((counts.sum(), *local.shape[1:]), local.dtype)
+        each = (self.counts_of(local) if counts is None else counts).tolist()
+        whole = np.empty((sum(each), *local.shape[1:]), local.dtype)
         with self.sending(local.nbytes):
-            self.comm.Allgatherv(_rows(local, len(local)), _rows(whole, counts))
+            self.comm.Allgatherv(_rows(local, len(local)), _rows(whole, each))
         return whole
 
     def gather(self, local: Array) -> Array:
         """Every rank's rows on the root, and no rows on the others."""
         if self.size == 1:
             return local
-        counts = self.counts_of(local)
-        whole = np.empty((counts.sum() * self.is_root, *local.shape[1:]), local.dtype)
-        with self.sending(np.array([local.nbytes * (not self.is_root)])):
+        counts = self.counts_of(local).tolist()
+        whole = np.empty((sum(counts) * self.is_root, *local.shape[1:]), local.dtype)
+        with self.sending([local.nbytes * (not self.is_root)]):
             self.comm.Gatherv(_rows(local, len(local)), _rows(whole, counts) if self.is_root else None)
         return whole
 
@@ -117,9 +117,10 @@ class Ranks:
         """Push consecutive rows of `send` to each rank in turn; returns what came, in rank order."""
         if self.size == 1:
             return send
-        received = np.empty((np.sum(receive_counts), *send.shape[1:]), send.dtype)
-        with self.sending(np.delete(send_counts, self.rank) * _row_bytes(send)):
-            self.comm.Alltoallv(_rows(send, send_counts), _rows(received, receive_counts))
+        going, coming, size = send_counts.tolist(), receive_counts.tolist(), _row_bytes(send)
+        received = np.empty((sum(coming), *send.shape[1:]), send.dtype)
+        with self.sending([count * size for peer, count in enumerate(going) if peer != self.rank]):
+            self.comm.Alltoallv(_rows(send, going), _rows(received, coming))
         return received
 
     def rest(self) -> None:
@@ -151,7 +152,7 @@ class Ranks:
             raise first if failure is None else failure
 
     @contextmanager
-    def sending(self, sizes: int | Array) -> Iterator[None]:
+    def sending(self, sizes: int | list[int]) -> Iterator[None]:
         """Time and count a collective that sends `sizes` bytes: one size for every peer, or one each."""
         traffic = self.traffic
         if traffic.waiting is not None:
@@ -162,9 +163,9 @@ class Ranks:
         yield
         traffic.seconds += time.perf_counter() - start
         traffic.collectives += 1
-        if isinstance(sizes, np.ndarray):
-            traffic.messages += int(np.count_nonzero(sizes))
-            traffic.bytes += int(sizes.sum())
+        if isinstance(sizes, list):
+            traffic.messages += len(sizes) - sizes.count(0)
+            traffic.bytes += sum(sizes)
         elif sizes:
             traffic.messages += self.size - 1
             traffic.bytes += sizes * (self.size - 1)
@@ -182,6 +183,11 @@ class Ranks:
             with self.sending(piece.nbytes):
                 self.comm.Allreduce(_mpi().IN_PLACE, piece, getattr(_mpi(), operation))
         return array
+
+
+@lru_cache(64)
+def _counts(total: int, size: int) -> Array:
+    return total // size + (np.arange(size) < total % size)
 
 
 @cache
@@ -214,7 +220,8 @@ def _row_bytes(array: Array) -> int:
     return array.itemsize * math.prod(array.shape[1:])
 
 
-def _rows(array: Array, counts: int | Array) -> list[Any]:
-    """A message of whole rows."""
-    size = _row_bytes(array)
-    return [np.ascontiguousarray(array), (np.asarray(counts) * (size > 0)).tolist(), _row_type(max(size, 1))]
+def _rows(array: Array, counts: int | list[int]) -> list[Any]:
+    """A message of whole rows. Counts are lists, which for a few ranks are far quicker than arrays."""
+    if size := _row_bytes(array):
+        return [np.ascontiguousarray(array), counts, _row_type(size)]
+    return [array, np.zeros_like(counts).tolist(), _row_type(1)]
