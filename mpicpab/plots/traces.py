@@ -1,0 +1,66 @@
+"""The sampler's diagnostics as panels: its traces, the learned scales and held-out coverage."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from mpicpab.arrays import Array
+from mpicpab.inference.posterior import Posterior
+from mpicpab.plots.canvas import ACCENT, INK
+
+_MOST_POINTS, _MOST_CHAINS = 1000, 10
+_CLIMB = 1000  # a log probability that gains more is shown by how far it still has to go
+
+
+def diagnostics(posterior: Posterior) -> list[Callable[[Axes], None]]:
+    """The panels that this result has. smc takes so few temperatures that they go in a table."""
+    traced = (
+        []
+        if "temperature" in posterior.traces
+        else [name for name in posterior.traces if name != "iteration"]
+    )
+    panels: list[Callable[[Axes], None]] = [partial(trace, posterior, name) for name in traced]
+    for name, draws in (
+        ("the noise's scale", posterior.sigma),
+        ("the prior's amplitude", posterior.amplitude),
+    ):
+        if np.ptp(draws) > 1e-9 * draws.max():
+            panels.append(partial(_histogram, name, draws))
+    if posterior.validation and not np.isnan(posterior.validation["level"]).any():
+        panels.append(partial(_coverage, posterior.validation["level"]))
+    return panels
+
+
+def trace(posterior: Posterior, name: str, axes: Axes) -> None:
+    """A line for each chain or restart."""
+    values, label = np.atleast_2d(posterior.traces[name])[:_MOST_CHAINS], name.replace("_", " ")
+    steps = posterior.traces.get("iteration", np.arange(values.shape[1]))
+    if name.startswith("log") and np.ptp(values) > _CLIMB:
+        values, label = values - values.max(), f"{label}, less its best of {values.max():.6g}"
+        axes.set_yscale("symlog", linthresh=1, linscale=0.5)
+        powers = np.arange(0, math.log10(-values.min()), math.ceil(math.log10(-values.min()) / 5))
+        axes.set_yticks(
+            [0, *-(10.0**powers)], ["0", *(f"-1e{power:.0f}" if power else "-1" for power in powers)]
+        )
+        axes.set_ylim(1.5 * values.min(), 0.5)
+        axes.minorticks_off()
+    some = slice(None, None, math.ceil(len(steps) / _MOST_POINTS))
+    axes.plot(steps[some], values[:, some].T, linewidth=0.8, marker="." if len(steps) < 30 else "")
+    axes.locator_params(axis="x", integer=True)
+    axes.set(xlabel="iteration", title=label)
+
+
+def _histogram(name: str, draws: Array, axes: Axes) -> None:
+    axes.stairs(*np.histogram(draws, 30), fill=True, color=ACCENT)
+    axes.set(xlabel=name, ylabel="draws")
+
+
+def _coverage(levels: Array, axes: Axes) -> None:
+    stated = np.linspace(0, 1, 101)
+    held = np.searchsorted(np.sort(levels), stated, "right") / len(levels)
+    axes.plot([0, 100], [0, 100], color=INK, linewidth=0.6)
+    axes.plot(100 * stated, 100 * held, color=ACCENT)
+    axes.set(xlabel="a region's probability (%)", ylabel="held-out pairs in it (%)")
