@@ -7,6 +7,7 @@ import argparse
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from mpicpab.parallel.job import Job
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+_GRACE = 4.0  # seconds for Ctrl-C to end the job in order
 
 
 class Parser(argparse.ArgumentParser):
@@ -50,7 +52,34 @@ class Parser(argparse.ArgumentParser):
         # A scheduler's warning must not kill work that has no checkpoint to write, or none yet.
         warned: list[int] = []
         signal.signal(signal.SIGUSR1, lambda number, _: warned.append(number))
+        # Until MPI is up the ranks cannot fail together, so an early Ctrl-C is left to the watcher.
+        on_interrupt = signal.signal(signal.SIGINT, lambda *_: None)
+        threading.Thread(target=_watch, args=(_signal_pipe(), self.name), daemon=True).start()
 
         from mpicpab.parallel.job import run_job
 
-        sys.exit(run_job(lambda job: work(arguments, job), self.name, arguments.quiet, warned))
+        def interruptible(job: "Job") -> None:
+            signal.signal(signal.SIGINT, on_interrupt)
+            work(arguments, job)
+
+        sys.exit(run_job(interruptible, self.name, arguments.quiet, warned))
+
+
+def _signal_pipe() -> int:
+    """A pipe that gives each signal's number as it arrives, whatever the main thread is doing."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer)
+    return reader
+
+
+def _watch(signals: int, name: str) -> None:
+    """End a process that outlives Ctrl-C: Python raises nothing inside a kernel or a collective."""
+    while os.read(signals, 1)[0] != signal.SIGINT:
+        pass
+    time.sleep(_GRACE)
+    if launched_as()[0] == 0:
+        print(f"{name}: interrupted", file=sys.stderr, flush=True)
+    else:
+        time.sleep(1)
+    os._exit(1)

@@ -33,35 +33,42 @@ def fit_files(
 
     def look() -> tuple[bool, bool]:
         check_output(out, overwrite or files.resume, [split_dataset(path)[0] for path in paths])
+        check_output(partial, overwrite=True)
         if partial.exists() and not (overwrite or files.resume):
             raise InputError(
                 f"{partial} holds an unfinished run; pass --resume, or --overwrite to start afresh"
             )
-        return out.exists() and not overwrite, partial.exists() and files.resume
+        return out.exists() and files.resume, partial.exists()
 
     finished, unfinished = ranks.on_root(look)
     problem = read_problem(paths, files, options, ranks)
-    if finished:
-        with ranks.together():
-            return _finished(out, problem) if ranks.is_root else None
+    checkpoint = Checkpoint(out, problem, ranks, files.checkpoint_every, job.signals)
+    if finished and ranks.on_root(lambda: _is_done(out, problem, overwrite)):
+        ranks.on_root(checkpoint.remove)
+        return load(out) if ranks.is_root else None
 
-    checkpoint = Checkpoint(partial, problem, ranks, files.checkpoint_every, job.signals)
-    if unfinished:
+    if unfinished and files.resume:
         checkpoint.resume()
         job.say(f"resuming from {partial}")
+    elif unfinished:
+        ranks.on_root(partial.unlink)
     with job.stopping_in_order():
         posterior = infer(problem, Driver(ranks, job.progress, checkpoint), everywhere=False)
         with ranks.together():
             if ranks.is_root:
                 save(posterior, out, overwrite)
-                partial.unlink(missing_ok=True)
+                checkpoint.remove()
     return posterior if ranks.is_root else None
 
 
-def _finished(out: Path, problem: Problem) -> Posterior:
-    posterior = load(out)
-    if difference := problem.difference(posterior.digest, posterior.options):
-        raise InputError(
-            f"{out} exists, and {difference}; choose another output, or pass --overwrite to replace it"
-        )
-    return posterior
+def _is_done(out: Path, problem: Problem, overwrite: bool) -> bool:
+    """Whether `out` is this problem's result. Anything else there is refused, unless it may be replaced."""
+    try:
+        posterior = load(out)
+        if difference := problem.difference(posterior.digest, posterior.options):
+            raise InputError(f"{out} exists, and {difference}")
+    except InputError as error:
+        if not overwrite:
+            raise InputError(f"{error}; choose another output, or pass --overwrite to replace it") from None
+        return False
+    return True

@@ -1,5 +1,6 @@
 """Many pairs of files in one job: each rank fits its share alone."""
 
+import os
 import re
 from collections import Counter
 from dataclasses import replace
@@ -18,17 +19,9 @@ from mpicpab.io.tables import write_table
 from mpicpab.parallel.job import Job
 from mpicpab.parallel.ranks import Ranks
 
-HEADER = (
-    *("source", "target", "result", "status", "pairs", "cells", "mean_residual", "noise", "suspect_rows"),
-    *(
-        "effective_sample_size",
-        "log_evidence",
-        "held_out_error",
-        "held_out_affine_error",
-        "coverage_90",
-        "seconds",
-    ),
-)
+_HELD_OUT = ("held_out_error", "held_out_affine_error", "coverage_90")
+_FIT = ("pairs", "cells", "mean_residual", "noise", "suspect_rows", "effective_sample_size", "log_evidence")
+HEADER = ("source", "target", "result", "status", *_FIT, *_HELD_OUT, "seconds")
 Row = dict[str, object]
 
 
@@ -42,7 +35,8 @@ def fit_study(
 ) -> None:
     ranks, table, names = job.ranks, folder / "summary.csv", result_names(study)
     ranks.on_root(lambda: _prepare(folder, table, overwrite))
-    alone, files = Job(Ranks(), quiet=True, signals=job.signals, silent=True), replace(files, resume=True)
+    alone = Job(Ranks(), quiet=True, signals=job.signals, silent=True)
+    files = replace(files, resume=files.resume or not overwrite)
     rows: dict[int, Row] = {}
     with job.stopping_in_order():
         for i in range(ranks.rank, len(study), ranks.size):
@@ -60,14 +54,15 @@ def fit_study(
     done = sum("result" in row for row in ordered)
     job.say(f"{done} of {len(study)} pairs are fitted; see {table}")
     if done + len(failed) < len(study):
-        raise Stopped("stopped by a signal; run the command again, with no --overwrite, to carry on")
+        raise Stopped("stopped by a signal; to carry on, run it again with --resume")
     if failed:
         raise InputError(f"{len(failed)} of {len(study)} pairs could not be fitted; {table} gives the causes")
 
 
 def result_names(study: list[tuple[Path, Path]]) -> list[str]:
     """Each pair's result is named after its files, so that rows can be added to the table or sorted."""
-    folders = [[f"{path.parent.name}-{path.stem}"[-100:] for path in pair] for pair in study]
+    paths = [[Path(os.path.abspath(path)) for path in pair] for pair in study]  # the same from any folder
+    folders = [[f"{path.parent.name}-{path.stem}"[-100:] for path in pair] for pair in paths]
     names = [re.sub(r"[^\w.-]", "_", "__".join(pair), flags=re.ASCII).lstrip(".-") for pair in folders]
     seen: Counter[str] = Counter()
     for i, name in enumerate(names):
@@ -116,10 +111,8 @@ def _figures(posterior: Posterior) -> Row:
         "seconds": posterior.timings["total"],
     }
     if validation:
-        row["held_out_error"], row["held_out_affine_error"] = (
-            validation["error"].mean(),
-            validation["affine_error"].mean(),
-        )
+        row["held_out_error"] = validation["error"].mean()
+        row["held_out_affine_error"] = validation["affine_error"].mean()
         if not np.isnan(validation["level"]).any():
             row["coverage_90"] = np.mean(validation["level"] < 0.9)
     return {name: float(f"{value:.6g}") if isinstance(value, float) else value for name, value in row.items()}

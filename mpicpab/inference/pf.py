@@ -11,14 +11,17 @@ import numpy as np
 
 from mpicpab.arrays import Array
 from mpicpab.inference.driver import State
+from mpicpab.inference.likelihood import Likelihood
 from mpicpab.inference.model import Model
 from mpicpab.inference.options import FitOptions
 from mpicpab.inference.outcome import Outcome
+from mpicpab.inference.pairs import Block, Pairs
 from mpicpab.parallel.particles import effective_size, normalise, resample
 from mpicpab.parallel.ranks import Ranks
 from mpicpab.parallel.streams import Streams
 
 TRACES = ("log_posterior", "effective_sample_size")
+_RUN = 31  # consecutive pairs that are dealt together; a prime lines up with no image's rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +41,7 @@ class Filter:
 
     def __init__(self, model: Model, options: FitOptions, ranks: Ranks) -> None:
         self.model, self.ranks, self.streams = model, ranks, Streams(options.seed)
+        self.likelihood = _dealt(model.likelihood)
         self.count, self.iterations = options.particles or 1000, options.iterations or 200
         self.rows, self.counts = ranks.slice(self.count), ranks.counts(self.count)
         self.jitter, factor = math.sqrt(options.jitter or 1e-3), model.prior_factor
@@ -55,7 +59,7 @@ class Filter:
         particles += swarm.particles
         parameters = particles @ model.prior_factor
         parameters += model.prior.mean
-        heights = model.likelihood.of_particles(parameters, model.sigma) - particles**2 @ self.half_precision
+        heights = self.likelihood.of_particles(parameters, model.sigma) - particles**2 @ self.half_precision
         heights = self.ranks.allgather(heights, self.counts)
         weights = normalise(heights)[0]
 
@@ -77,3 +81,22 @@ class Filter:
     def outcome(self, swarm: Swarm) -> Outcome:
         best = self.ranks.sum(swarm.records[np.r_[self.rows] == swarm.holder].sum(axis=0))
         return Outcome(best, traces=dict(zip(TRACES, swarm.history.T, strict=True)))
+
+
+def _dealt(likelihood: Likelihood) -> Likelihood:
+    """The same, with the pairs dealt round the team like cards.
+
+    Rows near a cell's edge take a quarter longer to flow, and with a band each the rest would wait for them.
+    """
+    pairs, team, ndim = likelihood.pairs, likelihood.pairs.team, likelihood.pairs.ndim
+    if team.size == 1:
+        return likelihood
+    blocks = []
+    for i in range(int(team.max(len(pairs.blocks)))):
+        block = pairs.blocks[i] if i < len(pairs.blocks) else pairs.sample[:0]
+        table = np.column_stack([block.source, block.target, block.weight, block.rows])
+        table = team.deliver(table, block.rows // _RUN % team.size)
+        source, target, (weight, rows) = table[:, :ndim], table[:, ndim:-2], table[:, -2:].T.copy()
+        blocks += [Block(source.copy(), target.copy(), weight, rows.astype(int))] if len(table) else []
+    dealt = Likelihood(Pairs(blocks, team, ndim), likelihood.space, likelihood.noise, likelihood.affine)
+    return dealt.discounted(likelihood.redundancy)

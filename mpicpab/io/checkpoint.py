@@ -1,21 +1,25 @@
 """Checkpoints: the states of a fit's stages, which any number of ranks can take up again."""
 
 import json
+import shlex
 import time
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from mpicpab.errors import InputError, Stopped
 from mpicpab.inference.driver import S, State
 from mpicpab.inference.problem import Problem
-from mpicpab.io.output import read_hdf5, write_hdf5
+from mpicpab.io.output import read_hdf5, remove_abandoned, write_hdf5
 from mpicpab.parallel.ranks import Ranks
 
 VERSION = 1
-_GLANCE = 0.05  # seconds; quicker steps share one look at the clock and the signals, which is a collective
+# Looking at the clock and the signals is a collective, so steps quicker than _QUICK seconds share a look.
+_QUICK, _STRIDE = 0.005, 8
 
 
 def checkpoint_of(result: Path) -> Path:
@@ -26,15 +30,10 @@ class Checkpoint:
     """Saves every `interval` seconds. Once `signals` has an entry on any rank, it saves and stops."""
 
     def __init__(
-        self, path: Path, problem: Problem, ranks: Ranks, interval: float, signals: list[int]
+        self, result: Path, problem: Problem, ranks: Ranks, interval: float, signals: list[int]
     ) -> None:
-        self.path, self.problem, self.ranks, self.interval, self.signals = (
-            path,
-            problem,
-            ranks,
-            interval,
-            signals,
-        )
+        self.result, self.path, self.problem = result, checkpoint_of(result), problem
+        self.ranks, self.interval, self.signals = ranks, interval, signals
         self._stored: dict[str, dict[str, Any]] = {}
         self._saved = self._looked = time.monotonic()
         self._stages: list[str] = []
@@ -42,7 +41,7 @@ class Checkpoint:
 
     def resume(self) -> None:
         with self.ranks.together(), read_hdf5(self.path, "checkpoint", VERSION) as file:
-            if difference := self.problem.difference(file.attrs["digest"], json.loads(file["options"][()])):
+            if difference := self._difference(file):
                 raise InputError(
                     f"cannot resume from {self.path}: {difference}. "
                     "To start afresh, delete it or choose another output"
@@ -54,7 +53,17 @@ class Checkpoint:
                     self._stored[key][name] = dataset[rows]
 
     def restore(self, key: str, kind: type[S]) -> S | None:
-        return kind(**self._stored.pop(key)) if key in self._stored else None
+        try:
+            return kind(**self._stored.pop(key)) if key in self._stored else None
+        except TypeError:
+            raise InputError(f"cannot resume from {self.path}: another version of mpicpab wrote it") from None
+
+    def remove(self) -> None:
+        """Once the result is safe. A checkpoint of other data or options stays."""
+        remove_abandoned(self.path)
+        with suppress(InputError), read_hdf5(self.path, "checkpoint", VERSION) as file:
+            if not self._difference(file):
+                self.path.unlink()
 
     def offer(self, states: dict[str, State]) -> None:
         self._countdown -= 1
@@ -62,13 +71,17 @@ class Checkpoint:
             return
         now = time.monotonic()
         stop, age, lapse = self.ranks.max([len(self.signals), now - self._saved, now - self._looked])
-        self._stride = 2 * self._stride if lapse < _GLANCE and list(states) == self._stages else 1
+        self._stride = _STRIDE if lapse < _QUICK * self._stride and list(states) == self._stages else 1
         self._countdown, self._stages, self._looked = self._stride, list(states), now
         if stop or age >= self.interval:
             self._save(states)
             self._saved = time.monotonic()
         if stop:
-            raise Stopped(f"stopped by a signal; add --resume to carry on from {self.path}")
+            flags = shlex.join(["--resume", "--out", str(self.result)])
+            raise Stopped(f"stopped by a signal, with a checkpoint; to carry on, run it again with {flags}")
+
+    def _difference(self, file: h5py.File) -> str:
+        return self.problem.difference(file.attrs["digest"], json.loads(file["options"][()]))
 
     def _save(self, states: dict[str, State]) -> None:
         whole = {

@@ -4,6 +4,7 @@ import glob
 import os
 import socket
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -35,9 +36,8 @@ def check_output(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = (
 def atomic(path: PathLike) -> Iterator[Path]:
     """A path to write, with the same ending, that takes the place of `path` once the block succeeds."""
     final = Path(path).resolve()
-    prefix = f".partial-{socket.gethostname()}-"
-    _remove_abandoned(final, prefix)
-    partial = final.with_name(f"{prefix}{os.getpid()}-{final.name}")
+    remove_abandoned(final)
+    partial = final.with_name(str(os.getpid()).join(_round_pid(final)))
     try:
         yield partial
         with open(partial, "rb") as file:
@@ -50,12 +50,19 @@ def atomic(path: PathLike) -> Iterator[Path]:
             partial.unlink()
 
 
-def _remove_abandoned(final: Path, prefix: str) -> None:
-    """Remove what killed writers of `final` on this host left behind."""
-    for partial in final.parent.glob(f"{glob.escape(prefix)}*-{glob.escape(final.name)}"):
+def _round_pid(final: Path) -> tuple[str, str]:
+    """The start and the end of a partial file's name, which fits in 255 bytes however long the final one."""
+    return f".partial-{socket.gethostname()}-", f"-{zlib.crc32(os.fsencode(final.name)):x}-{final.name[-32:]}"
+
+
+def remove_abandoned(path: PathLike) -> None:
+    """Remove what killed writers of `path` on this host left behind."""
+    final = Path(path).resolve()
+    start, end = _round_pid(final)
+    for partial in final.parent.glob(f"{glob.escape(start)}*{glob.escape(end)}"):
         with suppress(OSError, ValueError):
             try:
-                os.kill(int(partial.name[len(prefix) : -len(final.name) - 1]), 0)
+                os.kill(int(partial.name[len(start) : -len(end)]), 0)
             except ProcessLookupError:
                 partial.unlink()
 
