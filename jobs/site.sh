@@ -1,0 +1,16 @@
+# shellcheck shell=bash
+# All that differs from one cluster to the next. Edit it, or point MPICPAB_SITE at a copy.
+
+# export SBATCH_ACCOUNT=my-project
+# export SBATCH_PARTITION=compute
+
+# Starts one process for each rank, and takes `-n RANKS`. It must match the MPI library: the mpich
+# wheel needs `srun --mpi=pmi2`, Open MPI needs `srun --mpi=pmix`, and each has an `mpirun` of its own.
+export MPICPAB_LAUNCHER="srun --kill-on-bad-exit=1 --distribution=block,Pack"
+
+# Runs at the start of each job, and must leave a `python` that has mpicpab.
+load_environment() {
+    # module load python openmpi
+    # source ~/venvs/mpicpab/bin/activate
+    :
+}
