@@ -18,6 +18,8 @@ from scripts.scaling.rehearsal import Tape, play
 from scripts.scaling.workloads import WORKLOADS, paper_filter
 
 STEPS = {"pf": 200, "pf-dense": 1}
+_ROUNDS = {"pf": 8, "pf-dense": 2}
+_SECOND_CHANCES = 12  # for ranks that lag, which may only have met a busy spell on this machine
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,8 @@ class Estimate:
         return self.compute + self.network
 
 
-def estimate(workload: str, sizes: Sequence[int], rounds: int = 3) -> dict[int, Estimate]:
-    """The modelled time on each number of ranks. A stretch's CPU time is the least of `rounds` replays."""
+def estimate(workload: str, sizes: Sequence[int]) -> dict[int, Estimate]:
+    """The modelled time on each number of ranks. A stretch's CPU time is the least of its replays."""
 
     def prepare(ranks: Ranks, tape: Tape) -> Callable[[], Array]:
         stage = paper_filter(ranks, dense=workload == "pf-dense")
@@ -66,10 +68,15 @@ def estimate(workload: str, sizes: Sequence[int], rounds: int = 3) -> dict[int, 
 
     with threadpool_limits(1):
         replays = {size: play(size, prepare) for size in sizes}
-        tables = [{size: [replay() for replay in replays[size]] for size in sizes} for _ in range(rounds)]
+        tables = {size: np.array([replay() for replay in replays[size]]) for size in sizes}
+        for turn in range(1, _ROUNDS[workload] + _SECOND_CHANCES):
+            for size, table in tables.items():
+                totals = table[..., 0].sum(axis=1)
+                for rank in np.flatnonzero((totals > 1.02 * totals.min()) | (turn < _ROUNDS[workload])):
+                    table[rank] = np.minimum(table[rank], replays[size][rank]())
     estimates = {}
-    for size in sizes:
-        cpu, messages, sent = np.min([table[size] for table in tables], axis=0).transpose(2, 0, 1)
+    for size, table in tables.items():
+        cpu, messages, sent = table.transpose(2, 0, 1)
         estimates[size] = Estimate(cpu.sum(), cpu.max(axis=0).sum(), Network().seconds(size, messages, sent))
     return estimates
 

@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -126,9 +127,11 @@ def _timed(ranks: Ranks, work: Work) -> float:
 
 
 def cores(ranks: Ranks) -> int:
-    """How many CPUs the ranks may use between them."""
+    """How many cores the ranks may use between them. On Linux, two threads of a core count once."""
     mine = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    return len(set().union(*ranks.objects({(socket.gethostname(), cpu) for cpu in mine})))
+    siblings = (Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") for cpu in mine)
+    names = {(socket.gethostname(), path.read_text() if path.exists() else str(path)) for path in siblings}
+    return len(set().union(*ranks.objects(names)))
 
 
 def main() -> None:
