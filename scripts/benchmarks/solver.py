@@ -101,7 +101,7 @@ def bayescg(name: str, matrix: Any) -> Iterator[Row]:
         return solve(matrix, np.ones(matrix.shape[0]), **settings).residual
 
     theirs = partial(peer, cg, matrix, rtol=0, maxiter=100)
-    (plain, kept, scipy_time), _ = race(partial(ours, False), partial(ours, True), theirs)
+    (plain, kept, scipy_time), _ = race(partial(ours, False), partial(ours, True), theirs, rounds=3)
     work, beside = f"BayesCG, identity prior, 100 iterations, {name}", f"scipy's cg {duration(scipy_time)}"
     cost = plain / scipy_time
     yield Row(work, duration(plain), beside, f"{cost:.1f}x the cost", "", "at most 3x", cost <= 3)
