@@ -12,8 +12,8 @@ from typing import Any
 from mpicpab.arrays import Array
 from mpicpab.cpab.lanes import Lanes, vector
 
-REACH = 0.8  # the most that a step's time, times A's spectral radius, may be
-TERMS = 12  # of the series, which then errs by 2e-10 of the step at worst
+REACH = 0.7  # the most that a step's time, times A's spectral radius, may be
+TERMS = 10  # of the series, which then errs by 7e-10 of the step at worst
 
 
 def reduction(matrix: Array) -> Array:
@@ -44,6 +44,14 @@ def times_matrix(polynomial: Any, reduced: Array, plus: Any = None) -> Array:
     """The polynomial A p(A) + plus."""
     *lower, top = polynomial
     return vector(c * top if a is None else c * top + a for a, c in zip([plus, *lower], reduced, strict=True))
+
+
+def continued(derivatives: Any, reduced: Array, count: int) -> list[Lanes]:
+    """The first `count` derivatives in time of an affine function along a path, from its first ndim."""
+    result = list(derivatives)
+    while len(result) < count:
+        result.append(vector(result[-len(reduced) :]) @ reduced)
+    return result
 
 
 def powers(time: Lanes, count: int) -> Array:

@@ -1,28 +1,29 @@
 """Sparse bases of the vertex velocities that a space allows, in coordinates that count cells.
 
-Result files store theta, so a basis is built from whole numbers and halves, the same on every machine.
+Result files store theta, so a basis is the same on every machine: no library's solver has a part in it.
 """
 
 from collections import defaultdict
-from fractions import Fraction
 
 import numpy as np
 from scipy import sparse
 
 from mpicpab.arrays import Array
-from mpicpab.cpab.tessellation import Cells, combination, continued, lattice, simplices, vertices
+from mpicpab.cpab.tessellation import Cells, combination, continued, corner_number, lattice, vertices
 
-Row = dict[int, Fraction]
+Row = dict[int, float]
+_ROUNDING = 1e-11  # what is left of a sum of weights near one that should cancel
 
 
 def velocity_basis(cells: Cells, boundary: str, volume_preserving: bool) -> sparse.csr_array:
     """(n_vertices * ndim, dim), vertex by vertex."""
     if volume_preserving and len(cells) == 2:
         basis = _curls(cells, boundary)
+    elif volume_preserving:
+        basis = _shears(cells)
+        basis = basis @ null_space(basis[~_moving(cells, boundary).ravel()])
     else:
         basis = _selection(_moving(cells, boundary).ravel())
-        if volume_preserving:
-            basis = basis @ null_space(_divergence(cells) @ basis)
     if boundary == "paper":
         basis = basis @ null_space(sparse.kron(_creases(cells), np.eye(2), format="csr") @ basis)
     basis.eliminate_zeros()
@@ -58,12 +59,19 @@ def _creases(cells: Cells) -> sparse.csr_array:
     return sparse.vstack(rows, format="csr")
 
 
-def _divergence(cells: Cells) -> sparse.csr_array:
-    """In each interval or tetrahedron, whose vertices are a path of one step along each axis."""
-    ndim, points, paths = len(cells), vertices(cells), simplices(cells)
-    axes = np.diff(points[paths], axis=1).argmax(axis=2)
-    terms = [(paths[:, k + end] * ndim + axes[:, k], 2.0 * end - 1) for k in range(ndim) for end in (0, 1)]
-    return combination([*terms], points.size)
+def _shears(cells: Cells) -> sparse.csr_array:
+    """The divergence-free fields in 1D and 3D: a line of vertices slides along itself.
+
+    It runs along an axis or the main diagonal, since every tetrahedron has an edge in those directions.
+    """
+    ndim, points = len(cells), vertices(cells).astype(int)
+    families = []
+    for direction in [*np.eye(ndim, dtype=int), np.ones(ndim, int)]:
+        starts = points - direction * points[:, direction > 0].min(axis=1, keepdims=True)
+        line = np.unique(corner_number(cells, starts), return_inverse=True)[1]
+        families.append(sparse.kron(combination([(line, 1.0)], line.max() + 1), direction[:, None]))
+    # The translation along the diagonal is there twice.
+    return sparse.hstack(families, format="csr")[:, :-1]
 
 
 def _curls(cells: Cells, boundary: str) -> sparse.csr_array:
@@ -100,7 +108,7 @@ def _curls(cells: Cells, boundary: str) -> sparse.csr_array:
 
 
 def null_space(constraints: sparse.csr_array) -> sparse.csr_array:
-    """By elimination in exact arithmetic. Each constraint fixes the last of its unknowns of greatest weight."""
+    """By elimination. Each constraint fixes the last of its unknowns of greatest weight."""
     solved: dict[int, Row] = {}
     users: dict[int, set[int]] = defaultdict(set)
     for start, stop in zip(constraints.indptr[:-1], constraints.indptr[1:], strict=True):
@@ -108,7 +116,7 @@ def null_space(constraints: sparse.csr_array) -> sparse.csr_array:
         for column, value in zip(
             constraints.indices[start:stop].tolist(), constraints.data[start:stop], strict=True
         ):
-            _add(row, solved.get(column, {column: Fraction(1)}), Fraction(value))
+            _add(row, solved.get(column, {column: 1.0}), float(value))
         if not row:
             continue
         pivot = max(row, key=lambda column: (abs(row[column]), column))
@@ -116,22 +124,22 @@ def null_space(constraints: sparse.csr_array) -> sparse.csr_array:
         solved[pivot] = {column: value / scale for column, value in row.items()}
         changed = users.pop(pivot, set())
         for user in changed:
-            _add(solved[user], solved[pivot], solved[user].pop(pivot, Fraction(0)))
+            _add(solved[user], solved[pivot], solved[user].pop(pivot, 0.0))
         for column in row:
             users[column] |= changed | {pivot}
 
     size = constraints.shape[1]
     free = np.ones(size, dtype=bool)
     free[list(solved)] = False
-    entries = np.array(
-        [(i, j, float(value)) for i, row in solved.items() for j, value in row.items()]
-    ).reshape(-1, 3)
+    entries = np.array([(i, j, value) for i, row in solved.items() for j, value in row.items()]).reshape(
+        -1, 3
+    )
     dependent = sparse.csr_array((entries[:, 2], tuple(entries[:, :2].T.astype(int))), shape=(size, size))
     return (dependent + sparse.eye_array(size, format="csr")) @ _selection(free)
 
 
-def _add(row: Row, other: Row, factor: Fraction) -> None:
+def _add(row: Row, other: Row, factor: float) -> None:
     for column, value in other.items():
         row[column] = row.get(column, 0) + factor * value
-        if not row[column]:
+        if abs(row[column]) < _ROUNDING:
             del row[column]

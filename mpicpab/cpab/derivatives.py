@@ -1,62 +1,53 @@
-"""Exact derivatives of the flow: record each point's steps, then carry covectors back along them."""
+"""Exact derivatives of the flow: record each point's steps, then carry covectors back along them.
+
+A plan here has no `row`.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from mpicpab.arrays import Array
-from mpicpab.cpab.flow import STEPS_PER_CELL, Plan, enqueue, lift_field, new_queue, within
+from mpicpab.cpab.flow import STEPS_PER_CELL, Plan, lift_field
 from mpicpab.cpab.lanes import WIDTH
-from mpicpab.cpab.steps import TARGET, advance_and_record, retrace_into_gradient, retrace_into_tables
+from mpicpab.cpab.steps import TARGET
+from mpicpab.cpab.storage import CHUNK, aligned, borrowing, new_queue, within
+from mpicpab.cpab.tape import COPIES, begin, record, retrace_into_gradient, retrace_into_tables, seed
 from mpicpab.jit import inline, kernel
 
-_CHUNK = 512  # points on the tape at once; fewer where they travel far
 _TRAVEL = 16384  # cells that the points on one tape may travel in all
+FAILED, _FULL = -1, -2
 
 
-@inline(fastmath=False)
-def _prepare(plan: Plan, theta: Array, t: float) -> tuple[Array, int]:
-    """The field, and how many points to record at once: none if the field is absurd."""
-    _, lift, (fastest, _), _ = plan
-    field = np.empty(len(lift[0]) - 1)
-    lift_field(lift, theta, t, field)
-    chunk = _CHUNK
+@borrowing
+def _prepare(plan: Plan, theta: Array, t: float, field: Array) -> int:
+    """Fill in the field. Returns how many points to record at once: none if the field is absurd."""
+    lift_field(plan[1], theta, t, field)
+    chunk = CHUNK
     while chunk > WIDTH and not within(field, _TRAVEL / chunk):
         chunk //= 2
-    return field, chunk if within(field, fastest) else 0
+    return chunk if within(field, plan[2][0]) else 0
 
 
 @inline(fastmath=False)
-def _grown(values: Array, size: int) -> Array:
-    larger = np.empty(size, values.dtype)
-    for i in range(len(values)):
-        larger[i] = values[i]
-    return larger
+def _new_tape(ndim: int, columns: int) -> tuple[Any, Array]:
+    """A tape, and room for the first and last column of each of its rounds."""
+    return new_queue(ndim, columns), np.empty((columns // WIDTH + 3, 2), np.int64)
 
 
-@kernel(fastmath=False)
-def _record(plan: Plan, field: Array, start: int, stop: int, tape: Any, moved: Array) -> tuple[Any, Array]:
-    """Flow points start:stop into the flat `moved`, keeping the queue of every round on the tape.
-
-    Returns the tape, and the first and last column of each round: none if a point was lost.
-    """
+@kernel(fastmath=False, _nrt=False)
+def _record(plan: Plan, field: Array, start: int, count: int, tape: Any, spans: Array, out: Array) -> int:
+    """Flow `count` points into the flat `out`. Returns the number of rounds, or FAILED or _FULL."""
     grid, _, (fastest, farthest), points = plan
-    ndim = len(grid[0])
-    chunk, out = points.reshape(-1)[start * ndim : stop * ndim], moved[start * ndim : stop * ndim]
-    spans, filled = np.empty(64, np.int64), 0
-    first, last = 0, enqueue(grid, chunk, tape, 0, 0, 0, out)
-    while first < last and filled < 2 * STEPS_PER_CELL * fastest:
+    begin(grid, points[start:], count, tape, out)
+    first, last, rounds = 0, count, 0
+    while first < last and rounds < STEPS_PER_CELL * fastest:
         following = (last // WIDTH + 2) * WIDTH  # clear of this round's padding
-        if following + last - first + WIDTH > tape[0].shape[1]:  # start again, with room
-            tape, filled = new_queue(ndim, 4 * following), 0
-            first, last = 0, enqueue(grid, chunk, tape, 0, 0, 0, out)
-            continue
-        if filled == len(spans):
-            spans = _grown(spans, 2 * filled)
-        spans[filled], spans[filled + 1] = first, last
-        filled += 2
-        first, last = following, advance_and_record(grid, field, tape, first, last, following, out)
-    return tape, spans[: filled if first == last and within(out, farthest) else 0]
+        if following + last - first + WIDTH > tape[0].shape[1]:
+            return _FULL
+        spans[rounds, 0], spans[rounds, 1] = first, last
+        first, last, rounds = following, record(grid, field, tape, first, last, following, out), rounds + 1
+    return rounds if first == last and within(out[: count * len(grid[0])], farthest) else FAILED
 
 
 @kernel(fastmath=False)
@@ -65,125 +56,125 @@ def pull_back(plan: Plan, theta: Array, t: float, given: Array, residual: bool, 
 
     Returns half the cotangent's sum of squares, or NaN if the flow failed.
     """
-    grid, (starts, columns, values), _, points = plan
-    sizes, ndim, n = grid[2], len(grid[0]), len(points)
-    field, chunk = _prepare(plan, theta, t)
+    grid, (starts, rows, columns, values), _, points = plan
+    ndim, n, field = len(grid[0]), len(points), np.empty(len(starts) - 1)
+    chunk = _prepare(plan, theta, t, field)
     if not chunk:
         return np.nan
-    tape, moved, by_node, squares = (
-        new_queue(ndim, 4 * min(n, chunk)),
-        np.empty(n * ndim),
-        np.zeros(len(field)),
-        0.0,
-    )
-    for start in range(0, n, chunk):
-        stop = min(start + chunk, n)
-        tape, spans = _record(plan, field, start, stop, tape, moved)
-        if not len(spans):
+    tape, spans = _new_tape(ndim, 4 * min(n, chunk) + 8 * WIDTH)
+    covectors, squares, by_node = np.empty(chunk * ndim), np.zeros((1, WIDTH)), np.zeros((COPIES, len(field)))
+    start = 0
+    while start < n:
+        count = min(chunk, n - start)
+        rounds = _record(plan, field, start, count, tape, spans, covectors)
+        if rounds == FAILED:
             return np.nan
-        covectors, mine = moved[start * ndim :], given[start * ndim :]
-        for i in range(stop - start):
-            square = 0.0
-            for axis in range(ndim):
-                k = np.uint64(i * ndim + axis)
-                value = covectors[k] - mine[k] if residual else mine[k]
-                square += value * value
-                covectors[k] = value * sizes[axis]
-            squares += square
-        for k in range(len(spans) - 2, -1, -2):
-            retrace_into_gradient(grid, field, tape, spans[k], spans[k + 1], covectors, by_node)
-    for row in range(len(field)):
-        for k in range(starts[row], starts[row + 1]):
-            gradient[columns[k]] += t * values[k] * by_node[row]
-    return squares / 2
+        if rounds == _FULL:
+            tape, spans = _new_tape(ndim, 4 * tape[0].shape[1])
+            continue
+        seed(grid, given[start * ndim :], 1.0 * residual, count, covectors, squares)
+        for k in range(rounds - 1, -1, -1):
+            retrace_into_gradient(grid, field, tape, spans[k, 0], spans[k, 1], covectors, by_node)
+        start += count
+    for k in range(len(rows)):
+        for copy in range(COPIES):
+            gradient[columns[k]] += t * values[k] * by_node[copy, rows[k]]
+    total = 0.0
+    for lane in range(WIDTH):
+        total += squares[0, lane]
+    return total / 2
 
 
-@kernel(fastmath=False)
-def _differentiate(
-    plan: Plan, field: Array, start: int, stop: int, tape: Any, moved: Array, jacobians: Array
-) -> Any:
-    """Flow points start:stop and find their Jacobians. Returns the tape, its spans and each step's tables."""
-    grid = plan[0]
+@borrowing
+def _carry_back(
+    grid: Any, field: Array, tape: Any, spans: Array, t: float, jacobians: Array, tables: Any
+) -> None:
+    """Find the recorded points' Jacobians, and fill each step's column of the tables."""
     sizes, ndim = grid[2], len(grid[0])
-    tape, spans = _record(plan, field, start, stop, tape, moved)
-    width = tape[0].shape[1]
-    tables = np.empty((ndim + 1, width), np.int32), np.empty((ndim * (ndim + 1) * ndim, width))
-    covectors = jacobians[start:stop]
-    for i in range(stop - start):
-        for axis in range(ndim):
-            covectors[i, axis, axis] = sizes[axis]
-    for k in range(len(spans) - 2, -1, -2):
-        retrace_into_tables(grid, field, tape, spans[k], spans[k + 1], covectors, tables)
-    for i in range(stop - start):
+    for i in range(len(jacobians)):
         for row in range(ndim):
             for axis in range(ndim):
-                covectors[i, row, axis] /= sizes[axis]
-    return tape, spans, tables
-
-
-@inline(fastmath=False)
-def _chains(targets: Array, spans: Array, count: int, ndim: int) -> tuple[Array, Array]:
-    """Each point's last column on the tape, and each column's previous one, or -1."""
-    last, previous = np.empty(count, np.int64), np.empty(len(targets), np.int64)
-    for i in range(count):
-        last[i] = -1
-    for k in range(0, len(spans), 2):
-        for column in range(spans[k], spans[k + 1]):
-            point = targets[column] // ndim
-            previous[column], last[point] = last[point], column
-    return last, previous
-
-
-@inline(fastmath=False)
-def _sum_path(
-    plan: Plan, tables: Any, column: int, previous: Array, sums: Array, seen: Array, order: Array
-) -> int:
-    """Add one point's derivatives to sums (dim, ndim). Lists the parameters met in `order`, and counts them."""
-    (starts, parameters, values), ndim = plan[1], len(plan[0][0])
-    offsets, derivatives = tables
-    count = 0
-    while column >= 0:
-        step = np.uint64(column)
-        for corner in range(ndim + 1):
+                jacobians[i, row, axis] = sizes[axis] * (row == axis)
+    for k in range(len(spans) - 1, -1, -1):
+        retrace_into_tables(grid, field, tape, spans[k, 0], spans[k, 1], jacobians, t, tables)
+    for i in range(len(jacobians)):
+        for row in range(ndim):
             for axis in range(ndim):
-                node = np.uint64(offsets[corner, step] + axis)
-                for k in range(starts[node], starts[node + np.uint64(1)]):
-                    parameter = parameters[np.uint64(k)]
-                    order[np.uint64(count)] = parameter
-                    count += 1 - seen[parameter]
-                    seen[parameter] = 1
-                    for row in range(ndim):
-                        entry = (row * (ndim + 1) + corner) * ndim + axis
-                        sums[parameter, row] += values[np.uint64(k)] * derivatives[entry, step]
-        column = previous[step]
-    return count
+                jacobians[i, row, axis] /= sizes[axis]
+
+
+@borrowing
+def _assemble(
+    plan: Plan, targets: Array, spans: Array, tables: Any, links: Any, matrix: Any, first: int
+) -> int:
+    """Sum the recorded points' steps into their rows of the matrix. Returns how many points had room."""
+    (starts, _, parameters, values), ndim = plan[1], len(plan[0][0])
+    (offsets, derivatives), (previous, last, slots, sums), (data, indices, ends) = tables, links, matrix
+    for k in range(len(spans)):
+        for column in range(spans[k, 0], spans[k, 1]):
+            owner = np.uint32(targets[np.uint64(column)]) // np.uint32(ndim)
+            previous[np.uint64(column)], last[owner] = last[owner] if k else -1, column
+    for point in range(spans[0, 1]):
+        row = (first + point) * ndim
+        filled, column, count = np.uint64(ends[row]), last[point], np.uint64(0)
+        if filled + ndim * len(slots) >= len(data):
+            return point
+        while column >= 0:
+            step = np.uint64(column)
+            for corner in range(ndim + 1):
+                for axis in range(ndim):
+                    node = np.uint64(offsets[corner, step] + axis)
+                    for k in range(starts[node], starts[node + np.uint64(1)]):
+                        parameter = parameters[np.uint64(k)]
+                        indices[filled + count] = parameter
+                        count += np.uint64(slots[parameter] != row)
+                        slots[parameter] = row
+                        for part in range(ndim):
+                            entry = (part * (ndim + 1) + corner) * ndim + axis
+                            sums[np.uint64(parameter * ndim + part)] += (
+                                values[np.uint64(k)] * derivatives[entry, step]
+                            )
+            column = previous[step]
+        for held in range(count):
+            place = np.uint64(held)
+            parameter = np.uint32(indices[filled + place])
+            for part in range(ndim):
+                at, slot = filled + np.uint64(part) * count + place, np.uint64(parameter * ndim + part)
+                data[at], indices[at], sums[slot] = sums[slot], parameter, 0.0
+        for part in range(ndim):
+            ends[row + part + 1] = filled + np.uint64(part + 1) * count
+    return spans[0, 1]
 
 
 @kernel(fastmath=False)
-def linearise(plan: Plan, theta: Array, t: float, moved: Array, jacobians: Array, by_theta: bool) -> Any:
-    """Fill the flat `moved` and the zeroed `jacobians`. Returns success, and dT/dtheta as CSR if asked."""
-    ndim, n, dim = len(plan[0][0]), len(plan[3]), len(theta)
-    field, chunk = _prepare(plan, theta, t)
-    tape = new_queue(ndim, 4 * min(n, chunk))
-    data, indices, starts = np.empty(0), np.empty(0, np.int32), np.zeros(n * ndim + 1, np.int64)
-    sums, seen, order = np.zeros((dim, ndim)), np.zeros(dim, np.int64), np.empty(dim + 1, np.int64)
-    filled = 0
-    for start in range(0, n if chunk else 0, max(chunk, 1)):
-        stop = min(start + chunk, n)
-        tape, spans, tables = _differentiate(plan, field, start, stop, tape, moved, jacobians)
-        if not len(spans):
-            return False, data, indices, starts
-        last, previous = _chains(tape[1][TARGET], spans, stop - start, ndim)
-        for i in range(start, stop if by_theta else start):
-            count = _sum_path(plan, tables, last[i - start], previous, sums, seen, order)
-            if filled + ndim * count > len(data):
-                size = 2 * len(data) + ndim * (count + ndim * (ndim + 3) * (n - i))
-                data, indices = _grown(data[:filled], size), _grown(indices[:filled], size)
-            for row in range(ndim):
-                for k in range(count):
-                    parameter, entry = np.uint64(order[k]), np.uint64(filled + k)
-                    data[entry], indices[entry] = t * sums[parameter, row], parameter
-                    sums[parameter, row], seen[parameter] = 0.0, 0
-                filled += count
-                starts[i * ndim + row + 1] = filled
-    return chunk > 0, data[:filled], indices[:filled], starts
+def linearise(
+    plan: Plan, theta: Array, t: float, start: int, moved: Array, jacobians: Array, matrix: Any
+) -> int:
+    """From point `start` on, fill the flat `moved`, `jacobians`, and dT/dtheta as the three arrays of a CSR
+    matrix, unless they are empty. Returns FAILED, or the first point for which they had no room."""
+    grid, n, dim, field = plan[0], len(plan[3]), len(theta), np.empty(len(plan[1][0]) - 1)
+    ndim, chunk = len(grid[0]), _prepare(plan, theta, t, field)
+    last, slots, sums = np.empty(chunk, np.int64), np.full(dim, -1), np.zeros(dim * ndim)
+    columns = 4 * min(n, chunk) + 8 * WIDTH
+    while chunk:
+        tape, spans = _new_tape(ndim, columns)
+        width = tape[0].shape[1]
+        tables = aligned(ndim + 1, width, np.int32), aligned(ndim * (ndim + 1) * ndim, width, np.float64)
+        links = np.empty(width, np.int64), last, slots, sums
+        while start < n:
+            count = min(chunk, n - start)
+            rounds = _record(plan, field, start, count, tape, spans, moved[start * ndim :])
+            if rounds == FAILED:
+                return FAILED
+            if rounds == _FULL:
+                break
+            _carry_back(grid, field, tape, spans[:rounds], t, jacobians[start : start + count], tables)
+            if len(matrix[2]):
+                done = _assemble(plan, tape[1][TARGET], spans[:rounds], tables, links, matrix, start)
+                if done < count:
+                    return start + done
+            start += count
+        if start == n:
+            return n
+        columns *= 4
+    return FAILED

@@ -1,7 +1,9 @@
 """Flow points along batches of fields, from piece to piece, in compiled code.
 
-A plan is (grid, lift, limits, points). The lift is the sparse matrix that takes theta to the velocities of
-the nodes, in cells. The limits bound such a velocity, and a coordinate in the user's units.
+A plan is (grid, lift, limits, points, row). The lift is the sparse matrix that takes theta to the velocities
+of the nodes, in cells, as (row starts, rows, columns, values). The limits bound such a velocity, and a
+coordinate in the user's units. `row` is None unless the points suit `tiles`, so that only then is that
+short cut compiled.
 """
 
 from typing import Any
@@ -10,65 +12,70 @@ import numpy as np
 
 from mpicpab.arrays import Array
 from mpicpab.cpab.lanes import WIDTH
-from mpicpab.cpab.steps import FIELD, TARGET, advance
-from mpicpab.jit import inline, kernel
+from mpicpab.cpab.steps import TARGET, cross, land, launch
+from mpicpab.cpab.storage import CHUNK, borrowing, new_queue, within
+from mpicpab.cpab.tiles import launch_tiles, new_workspace, prepare_tiles
+from mpicpab.jit import kernel
 
 Plan = tuple[Any, ...]
 
-_QUEUE = 1024  # points in flight: enough that the last rounds, which few reach, cost little
-_FIELDS = 16384  # velocities in use at once, unless one field has more
+MAX_POINTS = 2**29  # so that 32 bits number their coordinates
 STEPS_PER_CELL = 64  # no path takes more steps than this for each cell of the greatest allowed travel
+_BUSY = 256  # points left in the queue while more are to come: a round of a few would wait on itself
+_FIELDS, _RESULTS = 4096, 2**15  # velocities and points of one batch, unless one field has more
 
 
-@inline(fastmath=False)
-def within(values: Array, limit: float) -> bool:
-    """Whether every value is smaller than `limit`, which NaN is not."""
-    good = True
-    for i in range(len(values)):
-        good &= abs(values[i]) < limit
-    return good
-
-
-@inline(fastmath=False)
+@borrowing
 def lift_field(lift: Any, theta: Array, t: float, field: Array) -> None:
     """The velocities of the nodes, scaled so that the flow lasts for unit time."""
-    starts, columns, values = lift
+    _, rows, columns, values = lift
     for row in range(len(field)):
-        total = 0.0
-        for k in range(starts[row], starts[row + 1]):
-            total += values[np.uint64(k)] * theta[columns[np.uint64(k)]]
-        field[row] = t * total
+        field[row] = 0.0
+    for k in range(len(rows)):
+        field[rows[k]] += t * values[k] * theta[columns[k]]
 
 
-@inline(fastmath=False)
-def new_queue(ndim: int, size: int) -> tuple[Array, Array]:
-    """Room for `size` points and a block of padding. Rows begin on cache lines, if the first does."""
-    columns = (size // WIDTH + 3) * WIDTH
-    return np.empty((ndim + 2, columns)), np.empty((2, columns), np.int32)
+@borrowing
+def _drain(plan: Plan, fields: Array, queue: Any, count: int, rest: int, repeats: int, results: Array) -> Any:
+    """Step until at most `rest` points are queued. Where few land, take several steps between tries."""
+    grid, rounds = plan[0], STEPS_PER_CELL * plan[2][0]
+    while count > rest and rounds > 0:
+        for _ in range(repeats):
+            cross(grid, fields, queue, count)
+        before, count = count, land(grid, fields, queue, count, results)
+        repeats = max(1, min(4, repeats + (count > 0.55 * before) - (count < 0.25 * before)))
+        rounds -= repeats
+    if count > rest:
+        for column in range(count):
+            results[queue[1][TARGET, column]] = queue[0][-1, 0] = np.nan
+        count = 0
+    return count, repeats
 
 
-@inline(fastmath=False)
-def enqueue(grid: Any, points: Array, queue: Any, start: int, target: int, field: int, out: Array) -> int:
-    """Queue the flat `points` from column `start`, and copy them to out[target:]. Returns the queue's end."""
-    _, lower, sizes = grid
-    reals, integers = queue
-    ndim = len(lower)
-    count = len(points) // ndim
-    for axis in range(ndim):
-        row, low, scale = reals[axis, start:], lower[axis], 1 / sizes[axis]
-        for i in range(count):
-            row[i] = (points[np.uint64(i * ndim + axis)] - low) * scale
-    left, targets, fields, copy = (
-        reals[ndim, start:],
-        integers[TARGET, start:],
-        integers[FIELD, start:],
-        out[target:],
-    )
-    for i in range(count):
-        left[i], targets[i], fields[i] = 1.0, target + i * ndim, field
-    for i in range(len(points)):
-        copy[i] = points[i]
-    return start + count
+@borrowing
+def _advect_batch(plan: Plan, thetas: Array, t: float, out: Array, ok: Array, work: Any) -> None:
+    """The batch shares one queue. `out` is flat."""
+    (grid, lift, (fastest, farthest), points, _), (fields, queue, tiles) = plan, work
+    ndim, n, size, squares = len(grid[0]), len(points), len(lift[0]) - 1, queue[0][-1, :WIDTH]
+    count, repeats = 0, 1
+    for lane in range(WIDTH):
+        squares[lane] = 0.0
+    for k in range(len(ok)):
+        field, target = fields[k * size : (k + 1) * size], k * n * ndim
+        lift_field(lift, thetas[k], t, field)
+        ok[k] = within(field, fastest)
+        tiled = prepare_tiles(tiles, grid, field, n) if ok[k] else 0
+        chunks = tiled or n // CHUNK + 1
+        for chunk in range(chunks):
+            if tiled:
+                count = launch_tiles(tiles, grid, k * size, points, chunk, out[target:], target, queue, count)
+            elif ok[k]:
+                given, first = points[chunk * CHUNK : (chunk + 1) * CHUNK], target + chunk * CHUNK * ndim
+                count = launch(grid, fields, k * size, given, len(given), out[first:], first, queue, count)
+            rest = 0 if k + 1 == len(ok) and chunk + 1 == chunks else _BUSY
+            count, repeats = _drain(plan, fields, queue, count, rest, repeats, out)
+    for k in range(0 if within(squares, farthest * farthest) else len(ok)):
+        ok[k] &= within(out[k * n * ndim : (k + 1) * n * ndim], farthest)
 
 
 @kernel(fastmath=False)
@@ -77,28 +84,12 @@ def advect(plan: Plan, thetas: Array, t: float, out: Array, ok: Array) -> None:
 
     ok (m,) is False, and that part of `out` meaningless, where a theta is not finite or is absurdly large.
     """
-    grid, lift, (fastest, farthest), points = plan
+    grid, lift, _, points, row = plan
     ndim, m, n, size = len(grid[0]), len(thetas), len(points), len(lift[0]) - 1
-    batch = max(1, min(m, _QUEUE // max(n, 1), _FIELDS // size))
-    queue, fields = new_queue(ndim, min(batch * n, _QUEUE)), np.empty(batch * size)
-    sources, results = points.reshape(-1), out.reshape(-1)
+    batch = max(1, min(m, _FIELDS // size, _RESULTS // max(n, 1)))
+    queue = new_queue(ndim, min(batch * n, _BUSY) + min(2 * n, CHUNK))
+    work, flat = (np.empty(batch * size), queue, new_workspace(row, grid)), out.reshape(-1)
     for first in range(0, m, batch):
-        members = min(batch, m - first)
-        for k in range(members):
-            field = fields[k * size : (k + 1) * size]
-            lift_field(lift, thetas[first + k], t, field)
-            ok[first + k] = within(field, fastest)
-        for start in range(0, n, _QUEUE):
-            chunk = sources[start * ndim : (start + _QUEUE) * ndim]
-            moved, count = results[(first * n + start) * ndim :], 0
-            for k in range(members):
-                if ok[first + k]:
-                    count = enqueue(grid, chunk, queue, count, k * len(chunk), k * size, moved)
-            rounds = STEPS_PER_CELL * fastest
-            while count and rounds > 0:
-                count = advance(grid, fields, queue, 0, count, 0, moved)
-                rounds -= 1
-            for column in range(count):
-                moved[queue[1][TARGET, column]] = np.nan
-            for k in range(members):
-                ok[first + k] &= within(moved[k * len(chunk) : (k + 1) * len(chunk)], farthest)
+        _advect_batch(
+            plan, thetas[first:], t, flat[first * n * ndim :], ok[first : min(first + batch, m)], work
+        )

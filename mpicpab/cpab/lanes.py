@@ -18,7 +18,7 @@ from numba.extending import intrinsic
 
 from mpicpab.arrays import Array
 
-WIDTH = 16  # one AVX-512 register of float32, or two of float64
+WIDTH = 16  # the most lanes on any CPU, which tables allow for
 DOUBLE, SINGLE, INDEX = ir.DoubleType(), ir.FloatType(), ir.IntType(32)
 
 
@@ -27,7 +27,8 @@ class Trace:
 
     def __init__(self, builder: ir.IRBuilder, features: str) -> None:
         self.builder = builder
-        self.avx512 = "+avx512f" in features
+        self.avx512, self.avx2 = "+avx512f" in features, "+avx2" in features
+        self.width = WIDTH if self.avx512 else WIDTH // 2  # one register of float32, or two of float64
         self.stage: Any = None
 
 
@@ -46,6 +47,29 @@ def shuffle(first: ir.Value, second: ir.Value, order: Iterable[int]) -> ir.Value
     return TRACE.get().builder.shuffle_vector(first, second, ir.VectorType(INDEX, len(picks))(picks))
 
 
+def _integer(name: str) -> Callable[..., "Scalar"]:
+    return lambda a, b: Scalar(getattr(TRACE.get().builder, name)(a.value, Scalar.of(b).value))
+
+
+class Scalar:
+    """One number. Arithmetic is for indices, which are widened to 64 bits as they come in."""
+
+    def __init__(self, value: ir.Value) -> None:
+        narrow = isinstance(value.type, ir.IntType) and value.type != cgutils.intp_t
+        self.value = TRACE.get().builder.zext(value, cgutils.intp_t) if narrow else value
+
+    @staticmethod
+    def of(number: "Scalar | int") -> "Scalar":
+        return number if isinstance(number, Scalar) else Scalar(cgutils.intp_t(number))
+
+    __add__ = __radd__ = _integer("add")
+    __sub__ = _integer("sub")
+    __mul__ = _integer("mul")
+    __and__ = _integer("and_")
+    __lshift__ = _integer("shl")
+    __rshift__ = _integer("lshr")
+
+
 def _arithmetic(real: str, whole: str, reflected: bool = False) -> Callable[..., Any]:
     def method(self: "Lanes", other: Any) -> Any:
         if isinstance(other, np.ndarray):
@@ -60,7 +84,7 @@ def _arithmetic(real: str, whole: str, reflected: bool = False) -> Callable[...,
 
 
 class Lanes:
-    """WIDTH numbers of one kind. A Python number beside it takes that kind."""
+    """A block of numbers of one kind. A Python number beside it takes that kind."""
 
     def __init__(self, value: ir.Value) -> None:
         self.definition = value
@@ -70,7 +94,7 @@ class Lanes:
     @classmethod
     def filled(cls, scalar: ir.Value) -> "Lanes":
         one = TRACE.get().builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, INDEX(0))
-        return cls(shuffle(one, one, [0] * WIDTH))
+        return cls(shuffle(one, one, [0] * TRACE.get().width))
 
     @property
     def value(self) -> ir.Value:
@@ -81,7 +105,7 @@ class Lanes:
         if isinstance(other, Lanes):
             return other
         number = int(other) if isinstance(self.kind, ir.IntType) else float(other)
-        return Lanes(self.definition.type([number] * WIDTH))
+        return Lanes(self.definition.type([number] * TRACE.get().width))
 
     __add__ = __radd__ = _arithmetic("fadd", "add")
     __mul__ = __rmul__ = _arithmetic("fmul", "mul")
@@ -89,15 +113,19 @@ class Lanes:
     __rsub__ = _arithmetic("fsub", "sub", reflected=True)
     __rtruediv__ = _arithmetic("fdiv", "sdiv", reflected=True)
     __and__ = _arithmetic("", "and_")
+    __or__ = _arithmetic("", "or_")
+    __rshift__ = _arithmetic("", "lshr")
 
     def __neg__(self) -> "Lanes":
-        return self * -1
+        return Lanes(TRACE.get().builder.fneg(self.value))
 
     def __abs__(self) -> "Lanes":
         return self.apply("fabs")
 
     def __lt__(self, other: Any) -> "Lanes":
-        return Lanes(TRACE.get().builder.fcmp_ordered("<", self.value, self.like(other).value))
+        builder = TRACE.get().builder
+        compare = builder.icmp_signed if self.kind == INDEX else builder.fcmp_ordered
+        return Lanes(compare("<", self.value, self.like(other).value))
 
     def __gt__(self, other: Any) -> "Lanes":
         return self.like(other) < self
@@ -106,18 +134,44 @@ class Lanes:
         return Lanes(TRACE.get().builder.fcmp_ordered(">=", self.value, self.like(other).value))
 
     def apply(self, name: str, *others: "Lanes") -> "Lanes":
-        suffix = f"v{WIDTH}{self.kind.intrinsic_name}"
+        suffix = f"v{TRACE.get().width}{self.kind.intrinsic_name}"
         return Lanes(call(f"{name}.{suffix}", self.definition.type, self.value, *(x.value for x in others)))
 
     def to(self, kind: ir.Type) -> "Lanes":
+        if kind == self.kind:
+            return self
         builder = TRACE.get().builder
-        convert = builder.fptosi if kind == INDEX else builder.fptrunc if kind == SINGLE else builder.fpext
-        return Lanes(convert(self.value, ir.VectorType(kind, WIDTH)))
+        widen = builder.sitofp if self.kind == INDEX else builder.fpext
+        convert = builder.fptosi if kind == INDEX else builder.fptrunc if kind == SINGLE else widen
+        return Lanes(convert(self.value, ir.VectorType(kind, TRACE.get().width)))
 
 
 def vector(items: Iterable[Any]) -> Array:
     """Lanes, or vectors of them, as an object array, which has `+`, `*` and `@`."""
     return np.array(list(items), dtype=object)
+
+
+def uniform(scalar: Scalar) -> Lanes:
+    """A float64 or an index, in every lane."""
+    value = scalar.value
+    return Lanes.filled(value if value.type == DOUBLE else TRACE.get().builder.trunc(value, INDEX))
+
+
+def uniforms(scalars: Iterable[Scalar]) -> Array:
+    return vector(map(uniform, scalars))
+
+
+def lane_numbers() -> Lanes:
+    width = TRACE.get().width
+    return Lanes(ir.VectorType(INDEX, width)(list(range(width))))
+
+
+def single(values: Array) -> Array:
+    return vector(lanes.to(SINGLE) for lanes in values.ravel()).reshape(values.shape)
+
+
+def dot(first: Any, second: Any) -> Lanes:
+    return first @ second
 
 
 def where(condition: Lanes, yes: Any, no: Any) -> Lanes:
@@ -151,21 +205,25 @@ def rough_sqrt(x: Lanes) -> Lanes:
 
 
 def traced(function: Callable[..., Any]) -> Any:
-    """Make `function` callable from numba. It returns an integer or nothing.
+    """Make `function` callable from numba. It returns an index or nothing.
 
-    It receives numba's own structure for an array, a list for a tuple, and LLVM's value for a number.
+    It receives numba's own structure for an array, a list for a tuple, and a `Scalar` for a number.
     """
 
     def unwrap(context: Any, builder: ir.IRBuilder, kind: Any, value: ir.Value) -> Any:
-        if isinstance(kind, types.BaseTuple):
-            items = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+        if isinstance(kind, types.Tuple | types.UniTuple):
+            items = zip(kind.types, cgutils.unpack_tuple(builder, value), strict=True)
             return [unwrap(context, builder, *item) for item in items]
-        return context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else value
+        return (
+            context.make_array(kind)(context, builder, value)
+            if isinstance(kind, types.Array)
+            else Scalar(value)
+        )
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
         TRACE.set(Trace(builder, context.codegen().magic_tuple()[2]))
         result = function(*unwrap(context, builder, signature.args[0], values[0]))
-        return cgutils.intp_t(0) if result is None else result
+        return cgutils.intp_t(0) if result is None else result.value
 
     def declare(_context: Any, *arguments: Any) -> Any:
         return types.intp(types.StarArgTuple.from_types([types.unliteral(a) for a in arguments])), generate

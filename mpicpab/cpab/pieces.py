@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from mpicpab.arrays import Array
-from mpicpab.cpab.lanes import INDEX, SINGLE, Lanes, greatest, least, vector, where
+from mpicpab.cpab.lanes import DOUBLE, INDEX, SINGLE, Lanes, greatest, least, vector, where
 
 
 def _swapped(condition: Lanes, first: Any, second: Any) -> tuple[Lanes, Lanes]:
@@ -23,6 +23,7 @@ class Triangle:
 
     def __init__(self, point: Array, cells: Array) -> None:
         box = vector(least(greatest(x, -1), n).apply("floor") for x, n in zip(point, cells, strict=True))
+        self.centre = box + 0.5
         x, y = point - box - 0.5
         self.upright = abs(y) > abs(x)
         p, q = _swapped(self.upright, x, y)
@@ -32,9 +33,18 @@ class Triangle:
 
         stride = cells[0] + 3
         origin = (box[1] * stride + box[0] + (stride + 1)).to(INDEX)
+        self.number = 4 * origin + where(self.upright, origin.like(2), 0) + where(behind, origin.like(1), 0)
         across, along = _swapped(self.upright, 1, stride.to(INDEX))
         first = origin + where(behind, 0, across)
         self.corners = [origin + (stride * (cells[1] + 3)).to(INDEX), first, first + along]
+
+    @staticmethod
+    def inner_point(number: Lanes, cells: Array) -> Array:
+        """A point in the triangle that has this number."""
+        origin, stride = (number.to(DOUBLE) * 0.25).apply("floor"), cells[0] + 3
+        row = ((origin + 0.5) * (1 / stride)).apply("floor")
+        p = where((number & 1) > 0, origin.like(-0.25), 0.25)
+        return vector([origin - row * stride, row]) - 0.5 + vector(_swapped((number & 2) > 0, p, p.like(0)))
 
     def to_local(self, direction: Array) -> Array:
         p, q = _swapped(self.upright, *direction)
@@ -55,7 +65,12 @@ class Triangle:
         p, q = local
         return [one - 2 * p, p - q, p + q]
 
-    def walls(self, directions: list[Array]) -> list[list[Lanes]]:
+    @property
+    def extent(self) -> Lanes:
+        """Roughly the size of the coordinates, where that is large."""
+        return abs((0.5 - self.local[0]).to(SINGLE))
+
+    def walls(self, directions: Array) -> list[list[Lanes]]:
         """In float32, the distance to each wall, then how fast it grows in each float32 direction."""
         p, q = self.local
         gap = (0.5 - p).to(SINGLE)
@@ -78,6 +93,7 @@ class Simplex:
     def __init__(self, point: Array, cells: Array) -> None:
         box = vector(x.apply("floor") for x in point)
         local = list(point - box)
+        self.extent = greatest(*abs(point)).to(SINGLE)
         origin: Any = 0
         stride, steps = box[0].like(1), []
         for index, count in zip(box, cells, strict=True):
@@ -116,7 +132,7 @@ class Simplex:
     def weights(local: Any, one: Any = 1) -> list[Any]:
         return [high - low for high, low in pairwise([one, *local])] + [local[-1]]
 
-    def walls(self, directions: list[Array]) -> list[list[Lanes]]:
+    def walls(self, directions: Array) -> list[list[Lanes]]:
         distances = [weight.to(SINGLE) for weight in self.weights(self.local)]
         rates = [self.weights(direction, 0) for direction in directions]
         return [list(row) for row in zip(distances, *rates, strict=True)]

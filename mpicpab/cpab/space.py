@@ -12,14 +12,15 @@ from scipy import sparse
 from mpicpab.arrays import Array, real_array
 from mpicpab.cpab import tessellation
 from mpicpab.cpab.basis import velocity_basis
-from mpicpab.cpab.derivatives import linearise, pull_back
-from mpicpab.cpab.flow import Plan, advect
+from mpicpab.cpab.derivatives import FAILED, linearise, pull_back
+from mpicpab.cpab.flow import MAX_POINTS, Plan, advect
+from mpicpab.cpab.tiles import close_rows
 from mpicpab.errors import InputError
 
 BOUNDARIES = ("free", "slide", "fixed", "paper")
 MAX_BOXES = 2**20
 MAX_AXIS = {1: 2**16, 2: 1024, 3: 128}
-MAX_VOLUME_PRESERVING_BOXES_3D = 16**3
+MAX_AXIS_PAPER_PRESERVING = 128  # this basis alone takes quadratic time
 MAX_TRAVEL = 256  # sides of the bounds that a velocity may cover in the time of the flow
 MAX_DISTANCE = 1e6  # sides of the bounds that a point may lie outside them
 
@@ -64,7 +65,7 @@ class Space:
         self._farthest = float(abs(self.bounds).max() + MAX_DISTANCE * sides.max())
         self._tables = (
             tuple(tuple(map(float, row)) for row in (self.cells, lower, self._sizes)),
-            (lift.indptr.astype(np.uint32), lift.indices.astype(np.uint32), lift.data),
+            (*(index.astype(np.uint32) for index in (lift.indptr, *lift.tocoo().coords)), lift.data),
             (float(MAX_TRAVEL * max(self.cells)), self._farthest),
         )
 
@@ -114,14 +115,14 @@ class Space:
 
     def plan(self, points: ArrayLike) -> Plan:
         """Check the points once, for any number of calls of `mpicpab.cpab.flow.advect`."""
-        return (*self._tables, self.check_points(points))
+        return self._plan(self.check_points(points))
 
     def transform(self, theta: ArrayLike, points: ArrayLike, t: float = 1.0) -> Array:
         """Where the points are after flowing for a time t, (n, ndim) or (m, n, ndim). -t is the inverse."""
         theta, points, t = self._theta(theta, batch=True), self._points(points), _time(t)
         thetas = theta.reshape(-1, self.dim)
         out, ok = np.empty((len(thetas), *points.shape)), np.empty(len(thetas), dtype=bool)
-        advect((*self._tables, points), thetas, t, out, ok)
+        advect(self._plan(points), thetas, t, out, ok)
         if b"\0" in ok.tobytes():  # a tenth of the time of ok.all()
             self._explain(thetas[ok.argmin()], points, t)
         return out if theta.ndim == 2 else out[0]
@@ -130,9 +131,9 @@ class Space:
         self, theta: ArrayLike, points: ArrayLike, t: float = 1.0
     ) -> tuple[Array, sparse.csr_array]:
         """The moved points (n, ndim), and dT/dtheta as a sparse (n * ndim, dim)."""
-        moved, _, (data, indices, starts) = self._differentiate(theta, points, t, by_theta=True)
-        starts = starts.astype(np.int32) if len(data) < 2**31 else starts
-        return moved, sparse.csr_array((data, indices, starts), shape=(moved.size, self.dim))
+        moved, _, (data, indices, ends) = self._differentiate(theta, points, t, by_theta=True)
+        ends = ends.astype(np.int32) if ends[-1] < 2**31 else ends
+        return moved, sparse.csr_array((data[: ends[-1]], indices[: ends[-1]], ends), (moved.size, self.dim))
 
     def sensitivity(self, theta: ArrayLike, points: ArrayLike, t: float = 1.0) -> Array:
         """dT/dtheta, (n, ndim, dim)."""
@@ -160,15 +161,31 @@ class Space:
             lambda points: self.transform(theta, points, t=-1), image, ndim=self.ndim, **options
         )
 
+    def _plan(self, points: Array) -> Plan:
+        return (*self._tables, points, close_rows(self._tables[0], points))
+
     def _differentiate(
         self, theta: ArrayLike, points: ArrayLike, t: float, by_theta: bool
     ) -> tuple[Any, ...]:
         theta, points, t = self._theta(theta), self._points(points), _time(t)
-        moved, jacobians = np.empty(points.shape), np.zeros((*points.shape, self.ndim))
-        ok, *matrix = linearise((*self._tables, points), theta, t, moved.ravel(), jacobians, by_theta)
-        if not ok:
-            self._explain(theta, points, t)
-        return moved, jacobians, matrix
+        moved, jacobians = np.empty(points.shape), np.empty((*points.shape, self.ndim))
+        data, indices, ends = np.empty(0), np.empty(0, np.int32), np.zeros(by_theta * (points.size + 1), int)
+        done, each = 0, self.ndim**2 * (self.ndim + 3)
+        while True:
+            if by_theta:  # room that is never used costs nothing
+                filled = ends[done * self.ndim]
+                room = (
+                    filled
+                    + self.ndim * (self.dim + 1)
+                    + (len(points) - done) * max(each, 2 * filled // (done + 1))
+                )
+                data, indices = (_grown(array[:filled], room) for array in (data, indices))
+            matrix = data, indices, ends
+            done = linearise((*self._tables, points), theta, t, done, moved.ravel(), jacobians, matrix)
+            if done == FAILED:
+                self._explain(theta, points, t)
+            if done == len(points):
+                return moved, jacobians, matrix
 
     def _pull_back(
         self, theta: ArrayLike, points: ArrayLike, given: ArrayLike, t: float, name: str
@@ -204,6 +221,8 @@ class Space:
 
     def _points(self, points: ArrayLike, name: str = "points") -> Array:
         points = _writeable(real_array(points, name))
+        if points.size > MAX_POINTS * self.ndim:
+            raise InputError(f"{name} may number {MAX_POINTS:,} in one call")
         if points.ndim == 1 == self.ndim:
             return points.reshape(-1, 1)
         if points.shape[1:] != (self.ndim,):
@@ -233,12 +252,13 @@ class Space:
         if self.boundary == "paper" and self.ndim != 2:
             raise InputError(f"the boundary 'paper' exists only in 2D, not in {self.ndim}D")
         if (
-            self.volume_preserving
-            and self.ndim == 3
-            and math.prod(self.cells) > MAX_VOLUME_PRESERVING_BOXES_3D
+            self.boundary == "paper"
+            and self.volume_preserving
+            and max(self.cells) > MAX_AXIS_PAPER_PRESERVING
         ):
             raise InputError(
-                f"a volume-preserving 3D grid may have {MAX_VOLUME_PRESERVING_BOXES_3D} cells, not {self.cells}"
+                f"a volume-preserving grid with the boundary 'paper' may have {MAX_AXIS_PAPER_PRESERVING} "
+                f"cells along an axis, not {self.cells}"
             )
 
 
@@ -251,7 +271,8 @@ def _checked_cells(cells: Any) -> tuple[int, ...]:
         raise InputError(f"cells must be 1, 2 or 3 positive whole numbers, not {cells!r}")
     if max(counts) > MAX_AXIS[len(counts)] or math.prod(counts) > MAX_BOXES:
         raise InputError(
-            f"a grid may have {MAX_AXIS[len(counts)]} cells along an axis and {MAX_BOXES} in all, not {counts}"
+            f"a grid may have {MAX_AXIS[len(counts)]} cells along an axis and {MAX_BOXES} in all, "
+            f"not {counts}"
         )
     return counts
 
@@ -260,7 +281,8 @@ def _checked_bounds(bounds: ArrayLike | None, ndim: int) -> Array:
     limits = np.array(real_array([(0, 1)] * ndim if bounds is None else bounds, "bounds"), ndmin=2)
     if limits.shape != (ndim, 2) or not ((abs(limits) < 1e100).all() and (np.diff(limits) > 1e-100).all()):
         raise InputError(
-            f"bounds must be a finite (low, high) with low < high for each of {ndim} axes, not {limits.tolist()}"
+            f"bounds must be a finite (low, high) with low < high for each of {ndim} axes, "
+            f"not {limits.tolist()}"
         )
     return limits
 
@@ -277,6 +299,12 @@ def _time(t: float) -> float:
 def _writeable(array: Array) -> Array:
     """numba would compile every kernel again for a read-only array."""
     return array if array.flags.writeable else array.copy()
+
+
+def _grown(array: Array, size: int) -> Array:
+    larger = np.empty(size, array.dtype)
+    larger[: len(array)] = array
+    return larger
 
 
 def _scaled_rows(matrix: sparse.csr_array, by_axis: Array) -> sparse.csr_array:

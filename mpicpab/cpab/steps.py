@@ -1,155 +1,131 @@
-"""One step of every point in a queue, forwards along the flow or backwards for its derivatives.
+"""Steps along the flow, for every point in a queue.
 
 A queue is a pair of tables with a column for each moving point. The real rows hold its coordinates in
-cells, the time that it has left, and its last step's time. The integer rows say where its displacement
-is added up and where its field begins. A `grid` is (cells, lower bounds, cell sizes), a tuple each.
+cells and the time that it has left, and one is spare. The integer rows say where its result goes and where
+its field begins. A `grid` is (cells, lower bounds, cell sizes), a tuple each.
+
+Most steps end in the piece where they began, and it is far cheaper to confirm that than to find a
+crossing. So `launch` and `land` try to finish, and only the points that fail take a step of `cross`.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
-from numba.core import cgutils
-
 from mpicpab.arrays import Array
-from mpicpab.cpab.affine import krylov, reduction, responses, travel
-from mpicpab.cpab.crossing import FOR_DERIVATIVES, FOR_POSITIONS, Care, step_time
-from mpicpab.cpab.lanes import TRACE, Lanes, traced, vector
-from mpicpab.cpab.loops import (
-    append,
-    blocks,
-    gather,
-    load,
-    next_stage,
-    positions,
-    scatter_add,
-    store,
-    uniform,
-)
+from mpicpab.cpab.affine import krylov, reduction, travel
+from mpicpab.cpab.crossing import FOR_POSITIONS, Walls
+from mpicpab.cpab.lanes import Lanes, Scalar, traced, uniform, uniforms, vector
+from mpicpab.cpab.loops import blocks, in_range, next_stage, positions
+from mpicpab.cpab.memory import Cursor, gather, item, load, read, row_length, scatter, store, write
 from mpicpab.cpab.pieces import Piece, locate
 
 TARGET, FIELD = 0, 1  # the integer rows
 
 
-def _uniform(values: Any) -> Array:
-    return vector(uniform(value) for value in values)
+def corner_offsets(piece: Piece, field: Any = 0) -> list[Lanes]:
+    """Where the velocities of a piece's corners lie, in a field that begins at `field`."""
+    return [corner * len(piece.local) + field for corner in piece.corners]
 
 
-def _local_field(piece: Piece, fields: Any, offsets: list[Lanes]) -> tuple[Array, Array]:
-    """A and v in the piece's frame."""
-    velocities = [gather(fields, offset, len(piece.local)) for offset in offsets]
+def local_field(piece: Piece, fields: Any, offsets: list[Lanes], at: Any) -> tuple[Array, Array]:
+    """A, and v at a place, in the piece's frame."""
+    velocities = [gather(fields, offset, len(at)) for offset in offsets]
     slopes = piece.slopes(velocities)
-    velocity = sum((slope * x for slope, x in zip(slopes, piece.local, strict=True)), velocities[0])
+    velocity = sum((slope * x for slope, x in zip(slopes, at, strict=True)), velocities[0])
     return vector(piece.to_local(slope) for slope in slopes).T, piece.to_local(velocity)
 
 
-def _pad(queue: Any, ndim: int, position: Any) -> None:
-    """Fill the last block with points that have no time left, and so add zeros to the first target."""
-    reals, integers = queue
-    for row in range(ndim + 1):
-        store(reals, row, uniform(reals.data.type.pointee(0.25 if row < ndim else 0)), position)
-    for row in (TARGET, FIELD):
-        store(integers, row, uniform(cgutils.intp_t(0)), position)
+@dataclass(frozen=True)
+class Path:
+    """Where each lane is heading, for as long as it stays in its piece."""
 
+    piece: Piece
+    reduced: Array
+    motion: Array
+    walls: Walls
 
-def _advance(care: Care, grid: Any, fields: Any, queue: Any, start: Any, stop: Any, to: Any, out: Any) -> Any:
-    """Step columns start:stop, add the steps to `out`, and queue the unfinished from `to`. Returns their end."""
-    builder, (reals, integers) = TRACE.get().builder, queue
-    cells, _, sizes = map(_uniform, grid)
-    ndim = len(cells)
-    cursor = cgutils.alloca_once_value(builder, to)
-    _pad(queue, ndim, stop)
-    with blocks(start, stop):
-        point, left = vector(load(reals, axis) for axis in range(ndim)), load(reals, ndim)
-        target, field = load(integers, TARGET), load(integers, FIELD)
+    @classmethod
+    def starting(cls, point: Array, left: Lanes, cells: Array, fields: Any, field: Any) -> "Path":
         piece = locate(point, cells)
-        offsets = [corner * ndim + field for corner in piece.corners]
+        offsets = corner_offsets(piece, field)
         next_stage()
-        matrix, velocity = _local_field(piece, fields, offsets)
+        matrix, velocity = local_field(piece, fields, offsets, piece.local)
         reduced, motion = reduction(matrix), krylov(matrix, velocity)
         next_stage()
-        time = step_time(piece, point, matrix, reduced, motion, left, care)
+        return cls(piece, reduced, motion, Walls(piece, matrix, reduced, motion, left))
+
+    def step(self, time: Lanes) -> Array:
         next_stage()
-        step = piece.to_grid(travel(reduced, time) @ motion)
-        if care is FOR_DERIVATIVES:
-            store(reals, ndim + 1, time)
-        next_stage()
-        scatter_add(out, target, step * sizes)
-        state = [(reals, row, lanes) for row, lanes in enumerate([*(point + step), left - time])]
-        append(cursor, time < left, [*state, (integers, TARGET, target), (integers, FIELD, field)])
-    return builder.load(cursor)
+        return self.piece.to_grid(travel(self.reduced, time) @ self.motion)
+
+
+def load_state(table: Any, ndim: int, position: Scalar | None = None) -> tuple[Array, Lanes]:
+    """The points, and the time that they have left."""
+    return vector(load(table, axis, position) for axis in range(ndim)), load(table, ndim, position)
+
+
+def store_state(table: Any, point: Any, left: Lanes, position: Scalar | None = None) -> None:
+    for row, lanes in enumerate([*point, left]):
+        store(table, row, lanes, position)
+
+
+def enqueue(queue: Any, cursor: Cursor, keep: Lanes, point: Array, left: Lanes, *integers: Lanes) -> None:
+    rows = zip(queue, ([*point, left], integers), strict=True)
+    cursor.append(keep, [(table, row, lanes) for table, each in rows for row, lanes in enumerate(each)])
+
+
+def _watch(queue: Any, result: Array) -> None:
+    """Sum the results' squares in the spare row, so that a lost point shows without a second pass."""
+    spare = len(result) + 1
+    store(queue[0], spare, load(queue[0], spare, 0) + result @ result, 0)
 
 
 @traced
-def advance(*arguments: Any) -> Any:
-    return _advance(FOR_POSITIONS, *arguments)
+def launch(
+    grid: Any, fields: Any, field: Scalar, points: Any, count: Scalar, out: Any, target: Scalar, *tail: Any
+) -> Scalar:
+    """Flow a flat list of points into `out`, which is the results from `target` on.
 
-
-@traced
-def advance_and_record(*arguments: Any) -> Any:
-    return _advance(FOR_DERIVATIVES, *arguments)
-
-
-def _retrace(
-    cells: Array, field: Any, queue: Any, covectors: Any, count: int
-) -> tuple[list[Lanes], list[Any]]:
-    """Carry each point's `count` covectors back over a recorded step.
-
-    Returns the offsets of the corners' velocities, and for each covector its derivative by each of them.
+    `tail` is a queue and its end. The points that may meet a wall join it, and its new end is returned.
     """
-    (reals, integers), ndim = queue, len(cells)
-    piece = locate(vector(load(reals, axis) for axis in range(ndim)), cells)
-    offsets = [corner * ndim for corner in piece.corners]
-    target = load(integers, TARGET) * count
-    homes = [target + k * ndim for k in range(count)]
-    next_stage()
-    matrix, velocity = _local_field(piece, field, offsets)
-    reduced, motion = reduction(matrix), krylov(matrix, velocity)
-    next_stage()
-    mean, moments = responses(reduced, load(reals, ndim + 1))
-    next_stage()
-    moments = motion.T @ moments + piece.local[:, None] * mean
-    derivatives = []
-    for home in homes:
-        pulled = krylov(matrix.T, piece.to_local(gather(covectors, home, ndim)))
-        total = mean @ pulled
-        change = piece.to_grid(matrix.T @ total)
-        derivatives.append(
-            piece.weights([piece.to_grid(row) for row in moments @ pulled], piece.to_grid(total))
-        )
-        next_stage()
-        scatter_add(covectors, home, change)
-    return offsets, derivatives
+    (queue, end), (cells, lower, sizes) = tail, map(uniforms, grid)
+    scales, left, start, cursor = 1 / sizes, cells[0].like(1), uniform(field), Cursor(end)
+    with blocks(count):
+        given = read(points, len(cells))
+        point = (given - lower) * scales
+        path = Path.starting(point, left, cells, fields, start)
+        targets = positions() * len(cells) + uniform(target)
+        enqueue(queue, cursor, path.walls.in_the_way() & in_range(), point, left, targets, start)
+        result = given + path.step(left) * sizes
+        _watch(queue, result)
+        write(out, result)
+    return cursor.end
 
 
 @traced
-def retrace_into_gradient(
-    grid: Any, field: Any, queue: Any, start: Any, stop: Any, covectors: Any, gradient: Any
-) -> None:
-    cells = _uniform(grid[0])
-    with blocks(start, stop):
-        offsets, (derivatives,) = _retrace(cells, field, queue, covectors, 1)
-        for offset, derivative in zip(offsets, derivatives, strict=True):
-            scatter_add(gradient, offset, derivative)
+def cross(grid: Any, fields: Any, queue: Any, count: Scalar) -> None:
+    """Move each point just past its next wall. Copies of the first point fill the last block."""
+    cells, (reals, integers) = uniforms(grid[0]), queue
+    for table, rows in ((reals, len(cells) + 1), (integers, 2)):
+        for row in range(rows):
+            store(table, row, uniform(item(table, row_length(table) * row)), count)
+    with blocks(count):
+        point, left = load_state(reals, len(cells))
+        path = Path.starting(point, left, cells, fields, load(integers, FIELD))
+        time = path.walls.step_time(FOR_POSITIONS)
+        store_state(reals, point + path.step(time), left - time)
 
 
 @traced
-def retrace_into_tables(
-    grid: Any, field: Any, queue: Any, start: Any, stop: Any, covectors: Any, tables: Any
-) -> None:
-    """Write each step's offsets, a row a corner, and derivatives, a row for each (covector, corner, axis)."""
-    cells = _uniform(grid[0])
-    with blocks(start, stop):
-        offsets, derivatives = _retrace(cells, field, queue, covectors, len(cells))
-        for table, rows in zip(tables, (offsets, vector(derivatives).ravel()), strict=True):
-            for row, lanes in enumerate(rows):
-                store(table, row, lanes)
-
-
-@traced
-def barycentric(cells: Any, points: Any, count: Any, corners: Any, weights: Any) -> None:
-    """The nodes round each point and their weights. Each table has a column a point, in whole blocks."""
-    cells = _uniform(cells)
-    with blocks(cgutils.intp_t(0), count):
-        piece = locate(vector(load(points, axis) for axis in range(len(cells))), cells)
-        for row, (corner, weight) in enumerate(zip(piece.corners, piece.weights(piece.local), strict=True)):
-            store(corners, row, corner)
-            store(weights, row, weight)
+def land(grid: Any, fields: Any, queue: Any, count: Scalar, results: Any) -> Scalar:
+    """After `cross`, finish the points that meet no more walls. Returns how many are left in the queue."""
+    (cells, lower, sizes), (reals, integers), cursor = map(uniforms, grid), queue, Cursor()
+    with blocks(count):
+        point, left = load_state(reals, len(cells))
+        target, field = load(integers, TARGET), load(integers, FIELD)
+        path = Path.starting(point, left, cells, fields, field)
+        enqueue(queue, cursor, path.walls.in_the_way() & in_range(), point, left, target, field)
+        result = lower + (point + path.step(left)) * sizes
+        _watch(queue, result)
+        scatter(results, target, result)
+    return cursor.end

@@ -3,15 +3,19 @@
 The grid's corners come first, x fastest. In 2D the centres of the rectangles follow in the same order.
 """
 
+from collections.abc import Sequence
 from itertools import permutations
 from math import prod
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from mpicpab.arrays import Array
-from mpicpab.cpab.lanes import WIDTH
-from mpicpab.cpab.steps import barycentric
+from mpicpab.cpab.lanes import WIDTH, Scalar, traced, uniforms, vector
+from mpicpab.cpab.loops import blocks
+from mpicpab.cpab.memory import load, store
+from mpicpab.cpab.pieces import locate
 from mpicpab.jit import kernel
 
 Cells = tuple[int, ...]
@@ -50,7 +54,7 @@ def simplices(cells: Cells) -> Array:
     return np.transpose(shapes, (2, 0, 1)).reshape(-1, ndim + 1)
 
 
-def combination(terms: list[tuple[Array, Array | float]], width: int) -> sparse.csr_array:
+def combination(terms: Sequence[tuple[Array, Array | float]], width: int) -> sparse.csr_array:
     """The matrix whose row i sums, over the (columns, weights) terms, weights[i] at columns[i]."""
     columns = np.array([columns for columns, _ in terms])
     weights = np.array([np.broadcast_to(weights, columns.shape[1]) for _, weights in terms], dtype=float)
@@ -102,9 +106,20 @@ def extension(cells: Cells, clamp: bool) -> sparse.csr_array:
     return combination([(numbers, inside)], width) + placed @ outer
 
 
+@traced
+def _locate(cells: Any, points: Any, count: Scalar, corners: Any, weights: Any) -> None:
+    """The nodes round each point and their weights. Each table has a column a point, in whole blocks."""
+    cells = uniforms(cells)
+    with blocks(count):
+        piece = locate(vector(load(points, axis) for axis in range(len(cells))), cells)
+        for row, (corner, weight) in enumerate(zip(piece.corners, piece.weights(piece.local), strict=True)):
+            store(corners, row, corner)
+            store(weights, row, weight)
+
+
 @kernel(fastmath=False)
 def _barycentric(cells: tuple[float, ...], points: Array, corners: Array, weights: Array) -> None:
-    barycentric(cells, points, points.shape[1], corners, weights)
+    _locate(cells, points, points.shape[1], corners, weights)
 
 
 def node_weights(cells: Cells, points: Array, nodes: int) -> sparse.csr_array:
