@@ -10,11 +10,11 @@ read -ra launcher <<<"$MPICPAB_LAUNCHER"
 launch() {
     local child
     heard=
+    trap 'heard=${heard:-USR1}; kill -USR1 "$!"' USR1
+    trap 'heard=TERM' TERM # SLURM sends this one to the ranks itself
     # Bash runs a trap only between commands, or while it waits for one in the background.
     "${launcher[@]}" python "$@" &
     child=$!
-    trap 'heard=${heard:-USR1}; kill -USR1 "$child"' USR1
-    trap 'heard=TERM' TERM # SLURM sends this one to the ranks itself
     while kill -0 "$child" 2>/dev/null; do
         wait "$child"
     done

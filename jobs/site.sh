@@ -1,8 +1,12 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # All that differs from one cluster to the next. Edit it, or point MPICPAB_SITE at a copy.
 
-# export SBATCH_ACCOUNT=my-project
-# export SBATCH_PARTITION=compute
+# jobs/submit gives these to sbatch. They override a script's own, and the command line overrides them.
+sbatch_options=(
+    # --account=my-project
+    # --partition=compute
+    # --ntasks-per-node=24
+)
 
 # Starts one process for each rank, and takes `-n RANKS`. It must match the MPI library: the mpich
 # wheel needs `srun --mpi=pmi2`, Open MPI needs `srun --mpi=pmix`, and each has an `mpirun` of its own.
