@@ -52,7 +52,7 @@ def test_the_worst_error_there_and_back(cells, boundary, field):
 @pytest.mark.parametrize("reach", [0.002, 0.1, 0.25])
 @pytest.mark.parametrize(("cells", "boundary"), [((1, 1), "free"), ((4, 4), "paper"), ((3, 2), "slide")])
 def test_pixels_take_the_short_cut_to_the_same_place(cells, boundary, reach, field):
-    """The rows end in partial tiles, pass beyond the ghosts, and lie on walls. Shuffled, they have no rows."""
+    """The rows end in partial tiles, pass the ghosts, and lie on walls. Shuffled, they have no rows."""
     space, rng = cases.make_space(cells, boundary), np.random.default_rng(2)
     thetas = np.array([field(space, rng, reach) for _ in range(2)])
     shares = np.stack(np.meshgrid(np.arange(-50, 127), np.arange(-9, 141)), axis=-1).reshape(-1, 2) / 120
@@ -66,7 +66,7 @@ def test_pixels_take_the_short_cut_to_the_same_place(cells, boundary, reach, fie
 def test_rows_that_mislead_cost_only_time():
     space, rng = cases.make_space((4, 4)), np.random.default_rng(3)
     theta, points = cases.smooth(space, rng, 0.1), cases.scattered(space, 100 * 100, rng, beyond=0.4)
-    points[:200] = [200, 200] + np.indices((2, 100)).reshape(2, -1)[::-1].T
+    points[:200] = 200 + np.indices((2, 100)).reshape(2, -1)[::-1].T
     assert space.plan(points)[-1] == 100
     assert (
         worst(space, space.transform(theta, points), space.transform(theta, points[::-1])[::-1]) < BOUND / 20
