@@ -41,8 +41,10 @@ class Diffeomorphism:
         """One map's derivative with respect to the points, (n, ndim, ndim)."""
         if inverse:
             flowed = self._undo_affine(self.space.check_points(points))
-            return self.space.jacobian(self.theta, flowed, t=-1.0) @ np.linalg.inv(self.matrix)
-        return self.matrix @ self.space.jacobian(self.theta, points)
+            return np.tensordot(
+                self.space.jacobian(self.theta, flowed, t=-1.0), np.linalg.inv(self.matrix), 1
+            )
+        return np.tensordot(self.space.jacobian(self.theta, points), self.matrix, (1, 1)).swapaxes(1, 2)
 
     def _undo_affine(self, points: Array) -> Array:
         undo = np.linalg.inv(self.matrix)

@@ -51,7 +51,7 @@ def estimate(pairs: Pairs, options: FitOptions, driver: Driver) -> tuple[Model, 
     elif options.start == "prior":
         return model, run(Tempering(model, Reference.at_prior(model), best, options, ranks))
     else:
-        reference = Reference.at_modes(model, modes.parameters, modes.log_evidence)
+        reference = Reference.at_modes(model, modes.parameters, modes.log_evidence, tails=method != "laplace")
         if method != "laplace":
             sampler = Tempering(model, reference, best, options, ranks) if method == "smc" else None
             return model, run(sampler or Metropolis(model, reference, options, ranks))

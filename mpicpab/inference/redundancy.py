@@ -13,10 +13,11 @@ from mpicpab.cpab.space import Space
 from mpicpab.parallel.ranks import Ranks
 
 _BINS = {1: 8, 2: 4, 3: 2}  # along a cell's edge: so small that the field cannot follow their means
+_LEFT = 7 / 8  # of those means survive the fit, since there is one vertex to eight bins
 
 
 class Bins:
-    """The errors summed over small boxes. Independent ones keep their sum of squares; shared ones raise it."""
+    """The errors summed over small boxes. Their sum of squares rises only if neighbours share them."""
 
     def __init__(self, space: Space, sources: list[Array]) -> None:
         shape = np.array(space.cells) * _BINS[space.ndim]
@@ -42,4 +43,5 @@ class Bins:
                 total[first : first + len(part)] += part
         sums = team.sum(sums)
         ratio = float(np.vdot(sums, sums) / squares) if squares else 1.0
-        return ratio if ratio > 1 + 4 * math.sqrt(2 / max(np.count_nonzero(sums), 1)) else 1.0
+        chance = 4 * math.sqrt(2 / max(np.count_nonzero(sums), 1))
+        return 1 + (ratio - 1) / _LEFT if ratio > 1 + chance else 1.0

@@ -17,6 +17,8 @@ from mpicpab.inference.systems import DenseSystem
 from mpicpab.inference.variational import fit_gaussian
 
 _SHARED = 0.3  # of the weight is spread evenly over the modes, in case Laplace misjudged one
+_TAILS = 0.3  # of a mode's weight goes to its wider component
+_SMALL, _FEW_DIMENSIONS = 150, 30  # parameters, and those that the pairs determine
 
 
 class Component:
@@ -94,21 +96,28 @@ class Component:
 
 @dataclass(frozen=True)
 class Reference:
-    """A mixture, with one component for each mode."""
+    """A mixture, with a component or two for each mode."""
 
     components: list[Component]
     weights: Array
+    modes: int = 1
 
     @classmethod
-    def at_modes(cls, model: Model, modes: Array, log_evidence: Array) -> "Reference":
-        components: list[Component] = []
-        weights = []
-        for mode, weight in zip(modes, np.exp(log_evidence - log_evidence.max()), strict=True):
+    def at_modes(cls, model: Model, modes: Array, log_evidence: Array, tails: bool) -> "Reference":
+        """With `tails`, a mode of few dimensions gets a wider component too."""
+        cores: list[Component] = []
+        wide: list[Component | None] = []
+        shares = []
+        for mode, share in zip(modes, np.exp(log_evidence - log_evidence.max()), strict=True):
             scaled, mean, curvature = fit_gaussian(model, mode)
-            if all(other.hessian.norm(mean - other.mean) > 2 for other in components):
-                components.append(Component(scaled, mean, curvature))
-                weights.append(weight)
-        return cls(components, (1 - _SHARED) * np.array(weights) / sum(weights) + _SHARED / len(weights))
+            if all(other.hessian.norm(mean - other.mean) > 2 for other in cores):
+                cores.append(Component(scaled, mean, curvature))
+                wide.append(_widened(scaled, cores[-1], curvature) if tails else None)
+                shares.append(share)
+        weights = (1 - _SHARED) * np.array(shares) / sum(shares) + _SHARED / len(shares)
+        in_tails = _TAILS * weights * [component is not None for component in wide]
+        components = cores + [component for component in wide if component]
+        return cls(components, np.r_[weights - in_tails, in_tails[in_tails > 0]], len(cores))
 
     @classmethod
     def at_prior(cls, model: Model) -> "Reference":
@@ -137,3 +146,14 @@ class Reference:
             other = labels != label
             log_densities[other, label] = component.locate(parameters[other], scales[other])[1]
         return parameters, scales, np.logaddexp.reduce(log_densities + np.log(self.weights), axis=1)
+
+
+def _widened(model: Model, core: Component, curvature: Array) -> Component | None:
+    """The same with weaker pairs, to reach where a flow saturates or Student's t lets go.
+
+    A Gaussian alone leaves such tails nearly empty. The more directions the pairs determine, the less it
+    can be widened and still overlap the core.
+    """
+    if model.dim > _SMALL or (freedom := model.dim - core.hessian.trace(model.precision)) > _FEW_DIMENSIONS:
+        return None
+    return Component(model, core.mean, curvature * math.exp(-5 / math.sqrt(max(freedom, 1.0))))

@@ -95,8 +95,11 @@ class Search:
             end = find_mode(scout, start, _SCOUT_STEPS, known, tolerance=0.02)
             return best if end.height < -HOPELESS / 2 else end.parameters
 
-        ends = self.ranks.share_out(Ranks(), self._starts(scout, best), climb)
-        kept = _distinct(scout, [best, *(end for end in ends if not known(end))])[0]
+        kept, starts = best[None], self._starts(scout, best)
+        for _ in range(2):  # the second round starts from the mirror image of each mode that the first found
+            ends = self.ranks.share_out(Ranks(), starts, climb)
+            kept = _distinct(scout, [*kept, *(end for end in ends if not known(end))])[0]
+            starts = _mirrored(scout, kept[[not known(parameters) for parameters in kept]])
         return [parameters for parameters in kept if not known(parameters)]
 
     def _starts(self, model: Model, best: Array) -> Array:
@@ -106,8 +109,14 @@ class Search:
             Streams(self.options.seed).normal("starts", 0, slice(0, count), model.dim) @ model.prior_factor
         )
         draws[1::2] = -draws[: count - 1 : 2]
-        mirrored = np.r_[(2 * mean - best)[: model.prior.theta_dim], best[model.prior.theta_dim :]]
-        return np.vstack([*_dissenting(model, best), mirrored, mean + draws])[:count]
+        return np.vstack([*_dissenting(model, best), _mirrored(model, best), mean + draws])[:count]
+
+
+def _mirrored(model: Model, parameters: Array) -> Array:
+    """The opposite field, with the same affine map."""
+    return np.where(
+        np.arange(model.dim) < model.prior.theta_dim, 2 * model.prior.mean - parameters, parameters
+    )
 
 
 def _dissenting(model: Model, best: Array) -> list[Array]:

@@ -1,29 +1,31 @@
 """Sequential Monte Carlo: temper from the reference to the posterior.
 
 At temperature t the target is reference x (posterior / reference)^t. A particle is its reference's
-normals, held in the coordinates of a Gaussian fitted to the cloud, about which pCN moves it.
+normals, held as its position in a guide: a Gaussian fitted to the cloud, about which pCN moves it.
 """
 
 import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg
 
 from mpicpab.arrays import Array
 from mpicpab.inference.driver import State
+from mpicpab.inference.guides import Guides
 from mpicpab.inference.model import Model
 from mpicpab.inference.options import FitOptions
 from mpicpab.inference.outcome import Outcome
 from mpicpab.inference.reference import Reference
-from mpicpab.inference.tuning import correlations, fit_cloud, next_temperature, tuned_step
+from mpicpab.inference.tuning import correlations, next_temperature, tuned_step
 from mpicpab.parallel.particles import effective_size, normalise, resample
 from mpicpab.parallel.ranks import Ranks
 from mpicpab.parallel.streams import Streams
 
-LABEL, EXCESS, RATIO, POSITION = 0, 1, 2, slice(3, None)  # the columns of a particle
+LABEL, SIDE, EXCESS, RATIO, POSITION = 0, 1, 2, 3, slice(4, None)  # the columns of a particle
 TRACES = ("temperature", "effective_sample_size", "sweeps", "acceptance", "step")
 _LEAPS = 0.1  # the share of proposals that are fresh draws, which can change the mode
+_VARIETY = 8  # of the steps' sizes: a particle far out in a tail needs short ones
+_EXPLORE = 3000  # sweeps x parameters spent on exploring, however soon the particles seem mixed
 _PATIENCE = 100  # sweeps spent on the slowest coordinate, once the rest have mixed
 
 
@@ -32,14 +34,22 @@ class Cloud(State):
     OWNED = ("particles", "anchors")
     particles: Array
     anchors: Array  # the particles as they were last resampled
-    centre: Array  # normals = centre + position @ factor
-    factor: Array
+    centres: Array  # of the guides
+    factors: Array
     history: Array  # a row of TRACES for each temperature
     log_evidence: float = 0.0
     inflation: float = 1.0  # how many particles are worth one independent draw
     clock: int = 0
     mixed: bool = True
     stuck: bool = False
+
+    @property
+    def guides(self) -> Guides:
+        return Guides(self.centres, self.factors)
+
+    @property
+    def normals(self) -> Array:
+        return self.guides.normals(self.particles[:, SIDE], self.particles[:, POSITION])
 
 
 class Tempering:
@@ -52,14 +62,16 @@ class Tempering:
         self.model, self.reference, self.best, self.ranks = model, reference, best, ranks
         self.count, self.most_sweeps = options.particles or 1000, options.iterations or 2000
         self.rows, self.streams = ranks.slice(self.count), Streams(options.seed)
+        self.sides = np.r_[self.rows] * 2 // self.count  # siblings are neighbours, so they stay together
 
     def start(self) -> Cloud:
-        width = self.reference.width
-        centre, factor = np.zeros(width), np.eye(width)
+        width, guides = self.reference.width, Guides.standard(self.reference.width)
         labels = self.reference.choose(self.streams.uniform("smc", 0, self.rows, 1)[:, 0])
-        particles = self._particles(labels, self.streams.normal("smc", 0, self.rows, width), centre, factor)
+        particles = self._particles(
+            labels, self.sides, self.streams.normal("smc", 0, self.rows, width), guides
+        )
         history = np.array([[0.0, self.count, 0, 1.0, 1.0]])
-        return Cloud(particles=particles, anchors=particles, centre=centre, factor=factor, history=history)
+        return Cloud(particles=particles, anchors=particles, history=history, **guides._asdict())
 
     def step(self, cloud: Cloud) -> Cloud:
         cloud = replace(cloud, clock=cloud.clock + 1)
@@ -73,21 +85,22 @@ class Tempering:
         weights, log_mean = normalise((temperature - before) * log_ratios)
         size = effective_size(weights)
 
-        shift, stretch = fit_cloud(
-            self.ranks, cloud.particles[:, POSITION], weights[self.rows], size / cloud.inflation
+        normals = cloud.normals
+        guides = cloud.guides.refitted(
+            self.ranks, self.sides, normals, weights[self.rows], size / cloud.inflation
+        )
+        labels = cloud.particles[:, LABEL]
+        particles = _table(
+            labels, self.sides, guides.positions(self.sides, normals), normals, log_ratios[self.rows]
         )
         uniform = self.streams.uniform("resample", cloud.clock, slice(0, 1), 1).item()
-        particles = resample(self.ranks, cloud.particles, weights, uniform)
-        old = particles[:, POSITION]
-        new = linalg.solve_triangular(stretch, (old - shift).T, trans="T", check_finite=False).T
-        particles[:, EXCESS] += _half_squares(new) - _half_squares(old)
-        particles[:, POSITION] = new
+        particles = resample(self.ranks, particles, weights, uniform)
         return replace(
             cloud,
             particles=particles,
             anchors=particles,
-            centre=cloud.centre + shift @ cloud.factor,
-            factor=stretch @ cloud.factor,
+            centres=guides.centres,
+            factors=guides.factors,
             history=np.vstack([cloud.history, [temperature, size, 0, 0.0, step]]),
             log_evidence=cloud.log_evidence + log_mean,
             inflation=cloud.inflation + self.count / size - 1,
@@ -99,11 +112,11 @@ class Tempering:
         temperature, size, sweeps, _, step = cloud.history[-1]
         old = cloud.particles
         vary, leap, mode, toss = self.streams.uniform("smc", cloud.clock, self.rows, 4).T
-        steps = np.where(leap < _LEAPS, 1.0, np.minimum(step * (0.6 + 0.8 * vary), 1.0))[:, None]
+        steps = np.where(leap < _LEAPS, 1.0, np.minimum(step * _VARIETY ** (0.25 - vary), 1.0))[:, None]
         position = steps * self.streams.normal("smc", cloud.clock, self.rows, self.reference.width)
         position += np.sqrt(1 - steps**2) * old[:, POSITION]
         labels = np.where(leap < _LEAPS, self.reference.choose(mode), old[:, LABEL])
-        particles = self._particles(labels, position, cloud.centre, cloud.factor)
+        particles = self._particles(labels, old[:, SIDE], position, cloud.guides)
         gain = temperature * (particles[:, RATIO] - old[:, RATIO]) + particles[:, EXCESS] - old[:, EXCESS]
         accepted = np.log(toss) < gain
         particles[~accepted] = old[~accepted]
@@ -115,19 +128,21 @@ class Tempering:
         row = np.r_[temperature, size, sweeps + 1, acceptance, tuned_step(step, acceptance)]
         cloud = replace(cloud, particles=particles, history=np.vstack([cloud.history[:-1], row]))
         mixed = typical < 0.2 and (slowest < 0.3 + 3 / math.sqrt(self.count) or sweeps >= _PATIENCE)
+        if temperature == 1 and self.model.likelihood.pairs.whole:
+            # Where the reference fits a few pairs badly, it may miss tails that no weight shows.
+            misfit = 1 - np.prod(cloud.history[:, 1] / self.count)
+            mixed &= sweeps + 1 >= misfit * _EXPLORE / max(self.model.dim, 15)
         if not mixed and sweeps + 1 < self.most_sweeps:
             return cloud
         stuck = bool(typical > 0.6)
         inflation = 1 + (cloud.inflation - 1) * max(slowest, 0.0) ** 2
         return replace(cloud, mixed=True, inflation=inflation, stuck=stuck, done=stuck or temperature == 1)
 
-    def _particles(self, labels: Array, position: Array, centre: Array, factor: Array) -> Array:
-        """EXCESS is log(reference / the cloud's Gaussian), and RATIO is log(posterior / reference)."""
-        normals = centre + position @ factor
+    def _particles(self, labels: Array, sides: Array, position: Array, guides: Guides) -> Array:
+        normals = guides.normals(sides, position)
         parameters, scales, log_reference = self.reference.place(labels, normals)
-        log_ratios = self.model.log_joint(parameters, scales) - log_reference
-        return np.column_stack(
-            [labels, _half_squares(position) - _half_squares(normals), log_ratios, position]
+        return _table(
+            labels, sides, position, normals, self.model.log_joint(parameters, scales) - log_reference
         )
 
     def describe(self, cloud: Cloud) -> str:
@@ -139,15 +154,16 @@ class Tempering:
         if cloud.stuck:
             doubt = f"the particles did not mix in {self.most_sweeps} sweeps; allow more iterations"
             return Outcome(self.best, diagnostics={"doubt": doubt}, traces=traces)
-        normals = cloud.centre + cloud.particles[:, POSITION] @ cloud.factor
-        draws = np.hstack(self.reference.place(cloud.particles[:, LABEL], normals)[:2])
+        draws = np.hstack(self.reference.place(cloud.particles[:, LABEL], cloud.normals)[:2])
         diagnostics = {
             "log_evidence": cloud.log_evidence,
             "effective_sample_size": self.count / cloud.inflation,
-            "modes": len(self.reference.components),
+            "modes": self.reference.modes,
         }
         return Outcome(self.best, draws, diagnostics=diagnostics, traces=traces)
 
 
-def _half_squares(rows: Array) -> Array:
-    return 0.5 * np.einsum("ij,ij->i", rows, rows)
+def _table(labels: Array, sides: Array, position: Array, normals: Array, log_ratios: Array) -> Array:
+    """EXCESS is log(reference / guide), and RATIO is log(posterior / reference)."""
+    excess = 0.5 * (np.einsum("ij,ij->i", position, position) - np.einsum("ij,ij->i", normals, normals))
+    return np.column_stack([labels, sides, excess, log_ratios, position])

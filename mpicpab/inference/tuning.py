@@ -1,7 +1,6 @@
-"""How the samplers adapt: the next temperature, the shape and size of a move, and when to stop moving."""
+"""How the samplers adapt: the next temperature, the size of a move, and when to stop moving."""
 
 import numpy as np
-from scipy import linalg
 
 from mpicpab.arrays import Array
 from mpicpab.parallel.particles import effective_size, normalise
@@ -28,24 +27,6 @@ def next_temperature(log_ratios: Array, temperature: float) -> float:
 def tuned_step(step: float | Array, acceptance: float | Array) -> Array:
     """A pCN step of 1 is a fresh draw. Steps are varied about this one, so it may pass 1."""
     return np.clip(step * np.exp(1.5 * (acceptance - _ACCEPTANCE)), 1e-6, 1.7)
-
-
-def fit_cloud(ranks: Ranks, positions: Array, weights: Array, size: float) -> tuple[Array, Array]:
-    """The mean and upper Cholesky factor of a weighted cloud that is worth `size` draws.
-
-    Each is shrunk towards the standard normal's by the share of its departure that chance explains.
-    """
-    width = positions.shape[1]
-    rooted = np.sqrt(weights)[:, None] * np.column_stack([positions, np.ones(len(positions))])
-    moments = ranks.sum(rooted.T @ rooted)
-    mean = moments[-1, :-1]
-    departure = moments[:-1, :-1] - np.outer(mean, mean) - np.eye(width)
-
-    def believed(estimate: Array, chance: float) -> Array:
-        return estimate * max(1 - chance / max(float(np.vdot(estimate, estimate)), 1e-300), 0.0)
-
-    covariance = np.eye(width) + believed(departure, width * (width + 1) / size)
-    return believed(mean, width / size), linalg.cholesky(covariance, check_finite=False)
 
 
 def correlations(ranks: Ranks, before: Array, after: Array, accepted: Array) -> tuple[Array, float]:

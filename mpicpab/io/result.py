@@ -9,6 +9,7 @@ import numpy as np
 from mpicpab.arrays import Array
 from mpicpab.cpab.diffeomorphism import Diffeomorphism
 from mpicpab.cpab.space import Space
+from mpicpab.errors import InputError
 from mpicpab.inference.posterior import Posterior
 from mpicpab.io.output import PathLike, check_output, read_hdf5, write_hdf5
 
@@ -53,6 +54,8 @@ def load(path: PathLike) -> Posterior:
         bounds = np.reshape(model["bounds"], (-1, 2))
         space = Space(tuple(np.ravel(model["cells"])), bounds, model["boundary"], model["volume_preserving"])
         draws = {name: np.concatenate(file["posterior"][name][()]) for name in (*_MAP, *_SCALES)}
+        if draws["theta"].shape[1:] != (space.dim,):
+            raise InputError(f"{path} is damaged: its draws do not fit its grid")
         return Posterior(
             central=Diffeomorphism(space, *(file["model"][name][()] for name in _MAP)),
             draws=Diffeomorphism(space, *(draws[name] for name in _MAP)),
