@@ -19,7 +19,7 @@ from mpicpab.parallel.job import Job
 from mpicpab.plots.dealing import dealt
 from mpicpab.plots.views import box_round, spanning
 from mpicpab.warping.frames import Direction, rasters_for
-from mpicpab.warping.images import _doubts as doubts
+from mpicpab.warping.images import doubts
 from mpicpab.warping.options import PLACEMENT, WarpOptions
 
 MAX_PIXELS = {1: 2**13, 2: 2**21, 3: 2**24}

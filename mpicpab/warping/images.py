@@ -36,16 +36,16 @@ def warp_image_file(direction: Direction, path: str, out: Path, options: WarpOpt
             _write_warped(direction, image, rasters, out, options, job)
     what = f"the {options.map} map" if options.map else _NOUNS[direction.ndim]
     summary = f"{what} ({describe(rasters.out_file)}) from {path} ({describe(rasters.source_file)})"
-    return "\n".join([summary, *_doubts(direction.landmarks, rasters.source, image.layout)])
+    return "\n".join([summary, *doubts(direction.landmarks, rasters.source, image.layout)])
 
 
-def _doubts(landmarks: Array, source: Raster, layout: Layout) -> Iterator[str]:
+def doubts(landmarks: Array, source: Raster, layout: Layout) -> Iterator[str]:
     """Signs that the landmarks are in other units than the image. The files cannot settle it."""
     on_image = source.holds(landmarks)
     if on_image.mean() < 0.5:
         yield (
             f"Note: only {on_image.sum()} of {len(on_image)} landmarks lie on the input. Unless it is a "
-            "detail, check --inverse, --scale and --spacing."
+            "detail, check the direction, --scale and --spacing."
         )
     elif source.ndim > 1 and (source.to_pixels(landmarks) < _CORNER * source.size).all():
         yield "Note: the landmarks lie in one corner of the input. If they are a thumbnail's, pass --scale."
