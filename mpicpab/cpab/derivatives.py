@@ -11,10 +11,11 @@ from mpicpab.arrays import Array
 from mpicpab.cpab.flow import STEPS_PER_CELL, Plan, lift_field
 from mpicpab.cpab.lanes import WIDTH
 from mpicpab.cpab.steps import TARGET
-from mpicpab.cpab.storage import CHUNK, aligned, borrowing, new_queue, within
+from mpicpab.cpab.storage import aligned, borrowing, new_queue, within
 from mpicpab.cpab.tape import COPIES, begin, record, retrace_into_gradient, retrace_into_tables, seed
 from mpicpab.jit import inline, kernel
 
+_CHUNK = 512  # points on the tape at once; fewer where they travel far
 _TRAVEL = 16384  # cells that the points on one tape may travel in all
 FAILED, _FULL = -1, -2
 
@@ -23,7 +24,7 @@ FAILED, _FULL = -1, -2
 def _prepare(plan: Plan, theta: Array, t: float, field: Array) -> int:
     """Fill in the field. Returns how many points to record at once: none if the field is absurd."""
     lift_field(plan[1], theta, t, field)
-    chunk = CHUNK
+    chunk = _CHUNK
     while chunk > WIDTH and not within(field, _TRAVEL / chunk):
         chunk //= 2
     return chunk if within(field, plan[2][0]) else 0

@@ -56,8 +56,13 @@ def _bits(mask: ir.Value) -> ir.Value:
     return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), intp_t)
 
 
-def any_of(mask: Lanes) -> ir.Value:
-    return TRACE.get().builder.icmp_unsigned("!=", _bits(mask.value), intp_t(0))
+def _count(mask: ir.Value) -> Scalar:
+    return Scalar(call("ctpop.i64", intp_t, _bits(mask)))
+
+
+def more_than(count: int, mask: Lanes) -> ir.Value:
+    """Whether more than `count` lanes are true."""
+    return TRACE.get().builder.icmp_unsigned(">", _count(mask.value).value, intp_t(count))
 
 
 def _packing(mask: ir.Value) -> ir.Value:
@@ -113,10 +118,6 @@ class Cursor:
         end = self.end
         self.builder.store(number.value, self.builder.gep(array.data, [end.value]))
         self.builder.store((end + Scalar(wanted)).value, self.slot)
-
-
-def _count(mask: ir.Value) -> Scalar:
-    return Scalar(call("ctpop.i64", intp_t, _bits(mask)))
 
 
 def _joined(parts: list[ir.Value]) -> ir.Value:
@@ -175,20 +176,23 @@ def write(array: Any, values: Array) -> None:
             call(name, ir.VoidType(), records, address, INDEX(8), exist)
 
 
-def _each_lane(offsets: Lanes) -> list[Scalar]:
+def _each_lane(offsets: Lanes) -> Iterator[Scalar]:
     """An offset from an earlier stage is read back singly, which takes no shuffle."""
     trace = TRACE.get()
     builder = trace.builder
-    if offsets.stage is trace.stage:
-        return [Scalar(builder.extract_element(offsets.value, INDEX(lane))) for lane in range(trace.width)]
-    kept = builder.bitcast(trace.stage.address(offsets), INDEX.as_pointer())
-    return [Scalar(builder.load(builder.gep(kept, [INDEX(lane)]))) for lane in range(trace.width)]
+    for lane in map(INDEX, range(trace.width)):
+        if offsets.stage is trace.stage:
+            yield Scalar(builder.extract_element(offsets.value, lane))
+        else:
+            kept = builder.bitcast(trace.stage.address(offsets), INDEX.as_pointer())
+            yield Scalar(builder.load(builder.gep(kept, [lane])))
 
 
-def _runs(array: Any, offsets: Lanes | Sequence[Scalar], size: int) -> list[ir.Value]:
-    """The lanes' records lie in equal runs, one from each offset."""
-    starts = _each_lane(offsets) if isinstance(offsets, Lanes) else offsets
-    return [pointer(array, start, size * TRACE.get().width // len(starts)) for start in starts]
+def _runs(array: Any, offsets: Lanes | Sequence[Scalar], size: int) -> Iterator[ir.Value]:
+    """The records lie in equal runs, one from each offset. Pointers made all at once would spill."""
+    if isinstance(offsets, Lanes):
+        return (pointer(array, start, size) for start in _each_lane(offsets))
+    return (pointer(array, start, size * TRACE.get().width // len(offsets)) for start in offsets)
 
 
 def gather(array: Any, offsets: Lanes | Sequence[Scalar], size: int) -> Array:

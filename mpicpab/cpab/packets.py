@@ -24,7 +24,7 @@ from mpicpab.cpab.lanes import (
     where,
 )
 from mpicpab.cpab.loops import blocks, next_stage, position
-from mpicpab.cpab.memory import Cursor, any_of, item, prefetch, row_length
+from mpicpab.cpab.memory import Cursor, item, more_than, prefetch, row_length
 from mpicpab.cpab.steps import load_state, store_state
 
 BLOCK, TRIANGLE = 0, 1  # the rows of a table of jobs
@@ -62,7 +62,7 @@ def stay(
 
     Meanwhile the `upcoming` lists of points are fetched into the cache, from `start` on.
     """
-    cursor = Cursor()
+    cursor, few = Cursor(), TRACE.get().width // 4  # so few lanes are cheaper in the queue than as a job
     with blocks(count, stride=1):
         block, number = (item(jobs, row_length(jobs) * row + position()) for row in (BLOCK, TRIANGLE))
         for points in upcoming:
@@ -79,7 +79,7 @@ def stay(
             state, block, stays, point + _at(look_up(atlas, number, "displacement"), offset), left.like(0)
         )
         for wall, weight in enumerate(after):
-            cursor.push(any_of(inside & (weight < 0)), exits, (number << 18) + (block << 2) + wall)
+            cursor.push(more_than(few, inside & (weight < 0)), exits, (number << 18) + (block << 2) + wall)
     return cursor.end
 
 

@@ -8,7 +8,7 @@ from mpicpab.arrays import Array
 from mpicpab.cpab.lanes import WIDTH
 from mpicpab.jit import inline
 
-CHUNK = 512  # points begun at once, so that their state stays in L1
+CHUNK = 1024  # points begun at once, so that their state stays in L1
 
 # For a function that makes no array and returns none. numba then counts no references in it, which it
 # would do with atomic instructions.

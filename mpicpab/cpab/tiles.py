@@ -11,7 +11,7 @@ from mpicpab.arrays import Array
 from mpicpab.cpab.atlas import ROWS, chart
 from mpicpab.cpab.lanes import TRACE, WIDTH, Scalar, lane_numbers, traced, uniform, uniforms, vector, where
 from mpicpab.cpab.loops import blocks, in_range, next_stage, position, positions
-from mpicpab.cpab.memory import Cursor, any_of, gather, item, row_length, scatter
+from mpicpab.cpab.memory import Cursor, gather, item, more_than, row_length, scatter
 from mpicpab.cpab.packets import BLOCK, TRIANGLE, leave, stay
 from mpicpab.cpab.pieces import Triangle
 from mpicpab.cpab.steps import enqueue, load_state, store_state
@@ -20,7 +20,7 @@ from mpicpab.jit import inline, kernel
 
 _SIDE = 4
 _TILES = CHUNK // _SIDE**2
-_CLOSE = 1 / 20  # of a cell, from a point to the next or to the one below
+_CLOSE = 1 / 28  # of a cell, from a point to the next or to the one below
 _FEWEST, _POINTS_A_TRIANGLE = 8192, 8  # points that repay the compiling, and a place in the atlas
 _SLOW = 0.4  # cells that the mean component of velocity may cover, or too few points finish in a packet
 
@@ -95,7 +95,7 @@ def _unpack(
     with blocks(count):
         (point, left), runs = load_state(state, 2), _runs(tiling)
         scatter(out, runs, lower + point * sizes)
-        with TRACE.get().builder.if_then(any_of(left > 0)):
+        with TRACE.get().builder.if_then(more_than(0, left > 0)):
             enqueue(queue, cursor, left > 0, point, left, within + uniform(runs[0]), start)
     return cursor.end
 

@@ -105,7 +105,7 @@ def test_a_fine_grid(cells):
 
 
 @pytest.mark.parametrize("cells", [(6,), (4, 3), (2, 3, 2)])
-@pytest.mark.parametrize("count", [0, 1, 15, 17, 512, 1100])
+@pytest.mark.parametrize("count", [0, 1, 15, 17, 1024, 1100])
 def test_a_batch_is_its_members(cells, count):
     space, rng = cases.make_space(cells), np.random.default_rng(count)
     thetas, points = rng.normal(0, 30, (70, space.dim)), cases.scattered(space, count, rng)
@@ -187,7 +187,8 @@ def test_the_wildest_allowed_field_ends_within_a_closed_boundary(cells, field):
 def test_a_cpu_without_avx512_is_as_accurate():
     features = llvmlite.binding.get_host_cpu_features().flatten().replace("+avx512", "-avx512")
     tests = [
-        f"{__file__}::{test.__name__}" for test in (test_rows_that_mislead_cost_only_time, test_any_bounds)
+        f"{__file__}::{test.__name__}"
+        for test in (test_rows_that_mislead_cost_only_time, test_an_affine_field_flows_as_its_exponential)
     ]
     done = finish(
         start(python("-m", "pytest", "-p", "no:cacheprovider", *tests), {"NUMBA_CPU_FEATURES": features})

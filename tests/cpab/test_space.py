@@ -14,7 +14,7 @@ from tests.cpab import cases, oracle
     [
         ((5,), False, {"free": 6, "slide": 4, "fixed": 4}),
         ((4, 4), False, {"free": 82, "slide": 62, "fixed": 50, "paper": 58}),
-        ((4, 4), True, {"free": 34, "slide": 15, "paper": 15}),
+        ((4, 4), True, {"free": 34, "slide": 15, "fixed": 4, "paper": 15}),
         ((3, 2, 2), False, {"free": 108, "slide": 42, "fixed": 6}),
     ],
 )
