@@ -7,7 +7,7 @@ flows, as a share of the side, against the Runge-Kutta solver of the tests.
 
 libcpab 0.1.3 from PyPI runs its torch fallback. Its C++, rebuilt at -O3, is about twice as fast, which
 would halve these ratios. difw 0.0.31 runs its C++ as it installs itself; GCC 12 miscompiles that, so its
-error here may not be its method's.
+error here is not its method's.
 """
 
 import contextlib
@@ -129,7 +129,7 @@ def beside_peer(work: Work) -> Row:
     # The peers' time hardly depends on the field.
     *times, slow = best_times(*work.ours(), work.calls(transform, thetas)[0], rounds=4, seconds=0.05)
     fast, slow = work.each(times), slow / work.count / len(work.points)
-    figure, goal = f"{slow / fast:.3g}x", f"{work.goal}x"
+    figure, goal = f"{slow / fast:,.0f}x", f"{work.goal}x"
     return Row(
         work.name, duration(fast), f"{name} {duration(slow)}", figure, errors, goal, slow >= work.goal * fast
     )
