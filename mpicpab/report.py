@@ -35,9 +35,15 @@ def work(arguments: argparse.Namespace, job: "Job") -> None:
     if not out.lower().endswith((".html", ".htm")):
         raise InputError(f"the report is a web page, so its name ends in .html, unlike {out}")
 
-    from mpicpab.plots.page import write_report
+    from mpicpab.io.arrays import split_dataset
+    from mpicpab.io.output import check_output
 
-    job.say(write_report(arguments.result, images, out, options, arguments.at, arguments.overwrite, job))
+    inputs = [split_dataset(path)[0] for path in (arguments.result, *images)]
+    job.ranks.on_root(lambda: check_output(out, arguments.overwrite, inputs))
+
+    from mpicpab.plots.page import write_report  # a second of imports, which a refusal need not wait for
+
+    job.say(write_report(arguments.result, images, out, options, arguments.at, job))
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ from mpicpab.plots.views import box_round, spanning, within
 PLACES = 3
 _CANDIDATES = {1: 400, 2: 26, 3: 10}  # along an axis
 _FACES = 256
+_APART = 0.1  # of the region: a second click on one feature would repeat the error of the first
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,8 @@ class Place:
 def next_landmarks(posterior: Posterior) -> list[Place]:
     points = region(posterior)
     noise = posterior.noise.variance * float(np.mean(posterior.sigma**2))
-    targets = posterior.transform(points)
-    return [Place(points[i], targets[i], gain) for i, gain in best_points(posterior.predict(points), noise)]
+    targets, best = posterior.transform(points), best_points(points, posterior.predict(points), noise)
+    return [Place(points[i], targets[i], gain) for i, gain in best]
 
 
 def region(posterior: Posterior) -> Array:
@@ -48,12 +49,12 @@ def region(posterior: Posterior) -> Array:
     return spanning(bounds, _CANDIDATES[ndim])
 
 
-def best_points(draws: Array, noise: float) -> list[tuple[int, float]]:
-    """The points of draws (m, n, ndim) to observe in turn, and the share of variance that each takes."""
+def best_points(points: Array, draws: Array, noise: float) -> list[tuple[int, float]]:
+    """The points to observe in turn, given their draws (m, n, ndim), and the variance that each takes."""
     count, _, ndim = draws.shape
     spread = (draws - draws.mean(axis=0)) / np.sqrt(noise * (count - 1))
     flat, total, found = spread.reshape(count, -1), np.sum(spread**2), []
-    gram = flat @ flat.T
+    gram, free = flat @ flat.T, np.ones(len(points), bool)
     for _ in range(PLACES if total else 0):
         # A draw's product with itself would pass the sampling noise off as correlation.
         crossed = (gram - np.diag(gram.diagonal())) @ flat
@@ -61,7 +62,8 @@ def best_points(draws: Array, noise: float) -> list[tuple[int, float]]:
         own = by_point @ spread.swapaxes(0, 1) + np.eye(ndim)
         taken = np.linalg.solve(own, by_point @ crossed.reshape(spread.shape).swapaxes(0, 1))
         gains = np.trace(taken, axis1=1, axis2=2) / total
-        best = int(gains.argmax())
+        best = int(np.where(free, gains, -np.inf).argmax())
+        free &= np.linalg.norm(points - points[best], axis=1) > _APART * np.ptp(points, axis=0).max()
         found.append((best, max(float(gains[best]), 0.0)))
 
         # Condition the draws on that point, as a square-root ensemble filter does.

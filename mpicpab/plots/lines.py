@@ -54,7 +54,7 @@ def grid(axes: Axes, scene: Scene, survey: Survey) -> None:
 def jacobian(axes: Axes, scene: Scene, survey: Survey) -> None:
     axes.plot(survey.targets, abs(survey.stretch), color=ACCENT)
     axes.axhline(abs(scene.zoom), color=INK, linewidth=0.6)
-    axes.set(ylabel="stretch", ylim=(0, None))
+    axes.set(ylabel="stretch", ylim=(0, 1.1 * abs(survey.stretch).max()))
 
 
 def uncertainty(axes: Axes, scene: Scene, survey: Survey) -> None:

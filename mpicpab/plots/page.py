@@ -11,8 +11,7 @@ import numpy as np
 from mpicpab.arrays import Array
 from mpicpab.inference.pairs import FEW
 from mpicpab.inference.summary import facts
-from mpicpab.io.arrays import split_dataset
-from mpicpab.io.output import atomic, check_output
+from mpicpab.io.output import atomic
 from mpicpab.io.result import load
 from mpicpab.parallel.job import Job
 from mpicpab.plots.figures import figures
@@ -29,14 +28,10 @@ def write_report(
     out: str,
     options: WarpOptions,
     at: Sequence[float] | None,
-    overwrite: bool,
     job: Job,
 ) -> str:
     """Write `out`, on all the job's ranks together, and return a summary."""
     ranks = job.ranks
-    ranks.on_root(
-        lambda: check_output(out, overwrite, [split_dataset(path)[0] for path in (result, *images)])
-    )
     posterior = load(result)
     thumbnails, notes = read_thumbnails(images, posterior, options, job) if images else ([], [])
     scene = scene_of(posterior, thumbnails, at, ranks)

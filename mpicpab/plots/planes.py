@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
 from matplotlib.ticker import FuncFormatter
 
 from mpicpab.arrays import Array
@@ -77,7 +78,8 @@ def jacobian(axes: Axes, scene: Scene, survey: Survey) -> Any:
 
 def uncertainty(axes: Axes, scene: Scene, survey: Survey) -> Any:
     top = max(each.sd.max() for each in scene.surveys)
-    image = _image(axes, survey.view, survey.sd, cmap="YlOrBr", vmin=0, vmax=top)
+    # By the square root, or the large errors far from the landmarks would leave one colour for the rest.
+    image = _image(axes, survey.view, survey.sd, cmap="YlOrBr", norm=PowerNorm(0.5, 0, top))
     _landmarks(axes, scene, survey.view)
     for letter, place in zip("ABC", scene.places, strict=False):
         dots(axes, place.target[None, survey.view.axes], ACCENT, 13, marker="*", markeredgewidth=0.7)

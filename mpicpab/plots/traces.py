@@ -12,7 +12,6 @@ from mpicpab.inference.posterior import Posterior
 from mpicpab.plots.canvas import ACCENT, INK
 
 _MOST_POINTS, _MOST_CHAINS = 1000, 10
-_CLIMB = 1000  # a log probability that gains more is shown by how far it still has to go
 
 
 def diagnostics(posterior: Posterior) -> list[Callable[[Axes], None]]:
@@ -38,15 +37,12 @@ def trace(posterior: Posterior, name: str, axes: Axes) -> None:
     """A line for each chain or restart."""
     values, label = np.atleast_2d(posterior.traces[name])[:_MOST_CHAINS], name.replace("_", " ")
     steps = posterior.traces.get("iteration", np.arange(values.shape[1]))
-    if name.startswith("log") and np.ptp(values) > _CLIMB:
-        values, label = values - values.max(), f"{label}, less its best of {values.max():.6g}"
-        axes.set_yscale("symlog", linthresh=1, linscale=0.5)
-        powers = np.arange(0, math.log10(-values.min()), math.ceil(math.log10(-values.min()) / 5))
-        axes.set_yticks(
-            [0, *-(10.0**powers)], ["0", *(f"-1e{power:.0f}" if power else "-1" for power in powers)]
-        )
-        axes.set_ylim(1.5 * values.min(), 0.5)
-        axes.minorticks_off()
+    best = values.max()
+    if values.min() < -10 * max(abs(best), 100):  # a long climb, which would flatten its own end
+        axes.set_yscale("symlog", linthresh=100)
+        axes.yaxis.set_major_formatter("{x:g}")
+    elif np.ptp(values) < 0.01 * abs(best) and name.startswith("log"):
+        values, label = values - best, f"{label}, less its best of {best:.6g}"
     some = slice(None, None, math.ceil(len(steps) / _MOST_POINTS))
     axes.plot(steps[some], values[:, some].T, linewidth=0.8, marker="." if len(steps) < 30 else "")
     axes.locator_params(axis="x", integer=True)
