@@ -10,6 +10,7 @@ from mpicpab.inference.model import Model
 from mpicpab.inference.options import FitOptions
 from mpicpab.inference.outcome import Outcome
 from mpicpab.inference.scoring import HOPELESS
+from mpicpab.inference.systems import DenseSystem
 from mpicpab.parallel.ranks import Ranks
 from mpicpab.parallel.streams import Streams
 
@@ -31,9 +32,9 @@ class Descent:
     def __init__(self, model: Model, options: FitOptions, ranks: Ranks) -> None:
         self.model, self.options, self.ranks = model, options, ranks
         self.iterations = options.iterations or 500
-        # The parameters have different units, so each is measured by its own curvature.
+        # "Steepest" needs a measure of length, since the parameters have different units. This one is fixed.
         gram = model.likelihood.quadratic(model.prior.mean, np.inf).gram
-        self.metric = gram.diagonal() / model.sigma**2 + model.precision.diagonal()
+        self.metric = DenseSystem(np.diag(gram.diagonal() / model.sigma**2) + model.precision)
 
     def start(self) -> Descents:
         """The first restart is from the prior's mean, and the others from its draws."""
@@ -60,7 +61,7 @@ class Descent:
         for _ in range(iterations if rate and height > -HOPELESS / 2 else 0):
             gradient = model.likelihood.gradient(parameters, model.sigma)
             gradient += model.prior.pull(parameters, model.amplitude)
-            direction, rate = gradient / self.metric, 2 * rate
+            direction, rate = self.metric.solve(gradient), 2 * rate
             while (promise := rate * gradient @ direction) > 1e-6:
                 if (trial := model.log_posterior(parameters + rate * direction)) > height + 0.1 * promise:
                     break

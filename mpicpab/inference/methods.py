@@ -52,9 +52,12 @@ def estimate(pairs: Pairs, options: FitOptions, driver: Driver) -> tuple[Model, 
         return model, run(Tempering(model, Reference.at_prior(model), best, options, ranks))
     else:
         reference = Reference.at_modes(model, modes.parameters, modes.log_evidence, tails=method != "laplace")
-        if method != "laplace":
-            sampler = Tempering(model, reference, best, options, ranks) if method == "smc" else None
-            return model, run(sampler or Metropolis(model, reference, options, ranks))
+        if method == "metropolis":
+            return model, run(Metropolis(model, reference, options, ranks))
+        if method == "smc":
+            tempering = Tempering(model, reference, best, options, ranks)
+            if not (cloud := driver.run(tempering)).out_of_reach:
+                return model, tempering.outcome(cloud)
         outcome = reference_draws(reference, best, options, ranks)
     return model, replace(
         outcome, diagnostics={"approximation": "Laplace"}, traces={"log_posterior": modes.heights}

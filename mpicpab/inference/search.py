@@ -42,6 +42,9 @@ class Search:
     def __init__(self, model: Model, parameters: Array, options: FitOptions, ranks: Ranks) -> None:
         self.model, self.first, self.options, self.ranks = model, parameters, options, ranks
         self.steps = (options.method in ("map", "laplace") and options.iterations) or _STEPS
+        self.tolerance = (
+            1e-3 if model.likelihood.pairs.whole and model.likelihood.dense else _CLOSE * model.dim
+        )
 
     def start(self) -> Modes:
         height = self.model.log_posterior(self.first)
@@ -54,10 +57,7 @@ class Search:
         if not modes.settled:
             quadratic = model.likelihood.quadratic(best, model.sigma)
             climb = ascend(model, Climb(best, modes.heights[-1], modes.damping), quadratic)
-            settled = (
-                climb.settled(1e-3 if model.likelihood.pairs.whole else _CLOSE * model.dim)
-                or len(modes.heights) >= self.steps
-            )
+            settled = climb.settled(self.tolerance) or len(modes.heights) >= self.steps
             heights = np.append(modes.heights, climb.height)
             return replace(
                 modes,
@@ -68,7 +68,13 @@ class Search:
             )
         if not model.likelihood.dense:
             return replace(modes, done=True)
-        found = [best, *(find_mode(model, rival, _STEPS).parameters for rival in self._rivals(best))]
+        found = [
+            best,
+            *(
+                find_mode(model, rival, _STEPS, tolerance=self.tolerance).parameters
+                for rival in self._rivals(best)
+            ),
+        ]
         parameters, log_evidence = _distinct(model, found)
         return replace(modes, parameters=parameters, log_evidence=log_evidence, done=True)
 

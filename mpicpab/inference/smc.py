@@ -16,7 +16,14 @@ from mpicpab.inference.model import Model
 from mpicpab.inference.options import FitOptions
 from mpicpab.inference.outcome import Outcome
 from mpicpab.inference.reference import Reference
-from mpicpab.inference.tuning import correlations, next_temperature, tuned_step
+from mpicpab.inference.tuning import (
+    MIXED,
+    affordable_sweeps,
+    correlations,
+    expected_sweeps,
+    next_temperature,
+    tuned_step,
+)
 from mpicpab.parallel.particles import effective_size, normalise, resample
 from mpicpab.parallel.ranks import Ranks
 from mpicpab.parallel.streams import Streams
@@ -39,9 +46,11 @@ class Cloud(State):
     history: Array  # a row of TRACES for each temperature
     log_evidence: float = 0.0
     inflation: float = 1.0  # how many particles are worth one independent draw
+    memory: float = 0.0  # the particles' typical correlation with their anchors
     clock: int = 0
     mixed: bool = True
     stuck: bool = False
+    out_of_reach: bool = False
 
     @property
     def guides(self) -> Guides:
@@ -63,6 +72,7 @@ class Tempering:
         self.count, self.most_sweeps = options.particles or 1000, options.iterations or 2000
         self.rows, self.streams = ranks.slice(self.count), Streams(options.seed)
         self.sides = np.r_[self.rows] * 2 // self.count  # siblings are neighbours, so they stay together
+        self.budget = math.inf if options.iterations or options.start else affordable_sweeps(model)
 
     def start(self) -> Cloud:
         width, guides = self.reference.width, Guides.standard(self.reference.width)
@@ -75,7 +85,10 @@ class Tempering:
 
     def step(self, cloud: Cloud) -> Cloud:
         cloud = replace(cloud, clock=cloud.clock + 1)
-        return self._warm(cloud) if cloud.mixed else self._sweep(cloud)
+        cloud = self._warm(cloud) if cloud.mixed else self._sweep(cloud)
+        if not cloud.done and expected_sweeps(*cloud.history[:, [0, 2]].T, cloud.memory) > self.budget:
+            return replace(cloud, out_of_reach=True, done=True)
+        return cloud
 
     def _warm(self, cloud: Cloud) -> Cloud:
         """Raise the temperature as far as the weights allow, and resample."""
@@ -126,8 +139,10 @@ class Tempering:
         )
         typical, slowest = memory[1:].mean(), memory.max()
         row = np.r_[temperature, size, sweeps + 1, acceptance, tuned_step(step, acceptance)]
-        cloud = replace(cloud, particles=particles, history=np.vstack([cloud.history[:-1], row]))
-        mixed = typical < 0.2 and (slowest < 0.3 + 3 / math.sqrt(self.count) or sweeps >= _PATIENCE)
+        cloud = replace(
+            cloud, particles=particles, memory=typical, history=np.vstack([cloud.history[:-1], row])
+        )
+        mixed = typical < MIXED and (slowest < 0.3 + 3 / math.sqrt(self.count) or sweeps >= _PATIENCE)
         if temperature == 1 and self.model.likelihood.pairs.whole:
             # Where the reference fits a few pairs badly, it may miss tails that no weight shows.
             misfit = 1 - np.prod(cloud.history[:, 1] / self.count)

@@ -72,7 +72,7 @@ def _method(posterior: Posterior) -> str:
             "doubt" in known
         )
     if "approximation" in known:
-        why = f", as the grid is too fine for {method}" * (method != "laplace")
+        why = f", as {method} is out of reach at this size" * (method != "laplace")
         return f"the Laplace approximation{why}: {len(posterior.sigma):,} draws"
     return f"{method}: {len(posterior.sigma):,} draws"
 

@@ -3,12 +3,32 @@
 import numpy as np
 
 from mpicpab.arrays import Array
+from mpicpab.inference.model import Model
 from mpicpab.parallel.particles import effective_size, normalise
 from mpicpab.parallel.ranks import Ranks
 
+MIXED = 0.2  # the correlation with the last resampling, under which particles have mixed
 _KEPT = 0.5  # of the effective sample size, at each rise in temperature
 _KEPT_AT_LAST = 0.3
 _ACCEPTANCE = 0.3
+_BUDGET = 2e8  # multiplications for each particle: about half a minute, for 1,000 on one core
+_FLOW = 60  # multiplications that take as long as scoring one pair
+_CHEAP = 1000  # sweeps; a problem that can afford so many gets all that it needs
+
+
+def affordable_sweeps(model: Model) -> float:
+    """Counted in work and not in time, so that the result does not depend on the machine or the ranks."""
+    sweeps = max(_BUDGET / (_FLOW * model.likelihood.pairs.count + model.dim**2), 4)
+    return sweeps if sweeps < _CHEAP else np.inf
+
+
+def expected_sweeps(temperatures: Array, sweeps: Array, memory: float) -> float:
+    """Those so far, and as many as this temperature will take for each further rise of its size."""
+    rises = (1 - temperatures[-1]) / (temperatures[-1] - temperatures[-2])
+    here = max(sweeps[-2:].max(), 2)
+    if sweeps[-1] >= 6 and MIXED < memory < 1:  # by then the step is tuned, and the memory decays steadily
+        here = sweeps[-1] * np.log(MIXED) / np.log(memory)
+    return float(sweeps[:-1].sum() + (1 + rises) * here)
 
 
 def next_temperature(log_ratios: Array, temperature: float) -> float:

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from mpicpab.arrays import Array
 from mpicpab.inference.model import Model
-from mpicpab.inference.scales import rescaled
+from mpicpab.inference.scales import learn_scales, rescaled
 from mpicpab.inference.systems import DenseSystem
 
 _ROUNDS = 25
@@ -23,6 +23,7 @@ def fit_gaussian(model: Model, mode: Array) -> tuple[Model, Array, Array]:
     likelihood, mean = model.likelihood, mode
     noise, ndim = likelihood.noise, likelihood.noise.ndim
     if not (noise.freedom and likelihood.pairs.whole):
+        model = _polished(model, mode) if model.hyperprior.spread[0] and not likelihood.pairs.whole else model
         quadratic = likelihood.quadratic(mode, model.sigma)
         return model, mode, quadratic.gram * (quadratic.curvature / model.sigma**2)
 
@@ -55,6 +56,16 @@ def fit_gaussian(model: Model, mode: Array) -> tuple[Model, Array, Array]:
             model, mean, freedom, max(misfit, 0.0) * model.sigma**2, likelihood.observations - freedom
         )
     return model, mean, curvature
+
+
+def _polished(model: Model, mode: Array) -> Model:
+    """Many pairs fix sigma to a part in a thousand, so it needs a Newton step on its marginal."""
+    logs, scales = np.array([-0.02, 0.0, 0.02]), model.scales
+    heights = model.likelihood(np.tile(mode, (3, 1)), model.sigma * np.exp(logs))
+    freedom = learn_scales(model, model.likelihood.quadratic(mode, model.sigma), mode).freedom
+    bend, rise, _ = np.polyfit(logs, heights - heights[1] + freedom * logs, 2)
+    scales[0] *= np.exp(np.clip(-rise / (2 * bend), -0.2, 0.2))
+    return model.at(scales)
 
 
 def _quadrature(ndim: int) -> tuple[Array, Array]:

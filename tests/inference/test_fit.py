@@ -100,9 +100,7 @@ def test_every_method_fits_in_every_dimension(method, ndim):
     space, rng = Space(((6,), (3, 3), (2, 2, 2))[ndim - 1]), np.random.default_rng(0)
     source = rng.uniform(0, 1, (60, ndim))
     true = space.transform(Prior(space, 0.1).sample(1)[0], source)
-    options = {"gd": {"restarts": 2, "iterations": 150}, "pf": {"iterations": 100, "particles": 300}}.get(
-        method, {}
-    )
+    options = {"restarts": 2, "iterations": 150} if method == "gd" else {}
     target = true + rng.normal(0, 0.01, true.shape)
     found = fit(source, target, method=method, cells=space.cells, bounds=space.bounds, sigma=0.01, **options)
     design = np.column_stack([source, np.ones(60)])

@@ -9,7 +9,7 @@ from tests.inference.scenes import bend, landmarks, pixels
 
 pytestmark = [pytest.mark.mpi, pytest.mark.filterwarnings("ignore:no error bars")]
 SOURCE, TARGET = landmarks(23)
-FIELD = bend(pixels(59, 71)) - pixels(59, 71) + np.random.default_rng(0).normal(0, 1, (59, 71, 2))
+FIELD = bend(pixels(83, 71)) - pixels(83, 71) + np.random.default_rng(0).normal(0, 1, (83, 71, 2))
 FIELD[10:14, 20:40] = np.nan
 
 
