@@ -92,7 +92,11 @@ def _fit(
     except Stopped:
         return {"status": "stopped"}
     except Exception as error:  # whatever one pair meets, the hundreds of others go on
-        return {"status": f"error: {error}" if isinstance(error, Failure) else f"error: {error!r}"}
+        cause = str(error) if isinstance(error, Failure) else repr(error)
+        # In a study that flag would cut every pair short.
+        return {
+            "status": "error: " + re.sub(r"pass --first \d+", "delete the rest from the longer file", cause)
+        }
 
 
 def _figures(posterior: Posterior) -> Row:

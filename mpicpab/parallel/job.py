@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -71,6 +72,7 @@ def run_job(work: Callable[[Job], None], name: str, quiet: bool, signals: list[i
 
 
 def _world() -> Any:
+    warnings.filterwarnings("ignore", "suspicious MPI execution environment")  # run_job says so, once
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError):  # no MPI library

@@ -39,6 +39,7 @@ def test_a_bad_pair_stops_no_other_and_a_rerun_fits_only_it(tmp_path):
     done = run("infer", table, "--out", out, *flags, ranks=2, status=2)
     assert (done.stdout.count("pair 2: error"), done.stderr.count("1 of 3 pairs")) == (1, 1)
     assert [row["status"][:5] for row in summary(out)] == ["done", "error", "done"]
+    assert "20 rows correspond, delete the rest" in summary(out)[1]["status"]
     fit(tmp_path / "alone.h5", study[2], **OPTIONS)
     assert difference(tmp_path / "alone.h5", out / summary(out)[2]["result"]) == 0
 
