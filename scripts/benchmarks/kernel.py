@@ -148,8 +148,9 @@ def without_avx512() -> Iterator[Row]:
     features = llvmlite.binding.get_host_cpu_features().flatten()
     if "+avx512f" not in features:
         return
-    off = worker(__name__, env={"NUMBA_CPU_FEATURES": features.replace("+avx512", "-avx512")})
-    for work, (slow, error), (fast, _) in zip(works(), off, alone(), strict=True):
+    setting = {"NUMBA_CPU_FEATURES": features.replace("+avx512", "-avx512")}
+    off, on = np.min([(worker(__name__, env=setting), alone()) for _ in range(3)], axis=0).tolist()
+    for work, (slow, error), (fast, _) in zip(works(), off, on, strict=True):
         cells = f"with it {duration(fast)}", f"{fast / slow:.2f} of the speed", f"{error:.0e}", "0.5"
         yield Row(f"AVX-512 off: {work.name}", duration(slow), *cells, 2 * fast >= slow)
 
