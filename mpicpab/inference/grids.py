@@ -5,20 +5,12 @@ import math
 import numpy as np
 
 from mpicpab.arrays import Array
-from mpicpab.errors import InputError
 from mpicpab.inference.pairs import FEW
 
 Cells = tuple[int, ...]
 
 MAX_CELLS = {1: 16384, 2: 256**2, 3: 24**3}
 _COARSE, _USUAL = {1: 16, 2: 16, 3: 27}, {1: 64, 2: 64, 3: 180}  # boxes in the first grid
-
-
-def check(cells: Cells) -> None:
-    if math.prod(cells) > MAX_CELLS[len(cells)]:
-        raise InputError(
-            f"a fit in {len(cells)}D may have {MAX_CELLS[len(cells)]:,} cells, not {math.prod(cells):,}"
-        )
 
 
 def parameters(cells: Cells) -> int:

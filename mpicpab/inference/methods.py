@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from mpicpab.arrays import Array
-from mpicpab.errors import InputError
 from mpicpab.inference.driver import Driver
 from mpicpab.inference.gd import Descent
 from mpicpab.inference.laplace import Perturbation, reference_draws
+from mpicpab.inference.limits import check_size
 from mpicpab.inference.metropolis import Metropolis
 from mpicpab.inference.model import Model
 from mpicpab.inference.options import FitOptions
@@ -21,8 +21,6 @@ from mpicpab.inference.search import Search
 from mpicpab.inference.selection import PARAMETERS, Selection
 from mpicpab.inference.smc import Tempering
 
-MAX_NUMBERS = 10**8  # in the particles, chains or restarts of a run
-
 
 def estimate(pairs: Pairs, options: FitOptions, driver: Driver) -> tuple[Model, Outcome]:
     def run(stage: Any) -> Outcome:
@@ -33,7 +31,7 @@ def estimate(pairs: Pairs, options: FitOptions, driver: Driver) -> tuple[Model, 
     choice = selection.given() if blind else None
     choice = choice or driver.run(selection)
     model = selection.model(choice)
-    _check_size(model.dim, options)
+    check_size(options, model.dim)
     if method == "gd":
         return model, run(Descent(model, options, ranks))
     if method == "pf":
@@ -75,16 +73,3 @@ def centre(model: Model, outcome: Outcome, driver: Driver) -> Array:
     mean, model = sums[:-3] / sums[-1], model.at(sums[-3:-1] / sums[-1])
     typical = model.log_posterior(mean) > model.log_posterior(outcome.best) - model.dim / 2
     return mean if typical else outcome.best
-
-
-def _check_size(dim: int, options: FitOptions) -> None:
-    chains = options.chains or 4
-    sizes = {
-        "particles x parameters": (options.particles or 0) * dim,
-        "restarts x parameters": options.restarts * dim,
-        "100 x chains x parameters": 100 * chains * dim,
-        "2 x chains x iterations": 2 * chains * (options.iterations or 0) * (options.method == "metropolis"),
-    }
-    for name, size in sizes.items():
-        if size > MAX_NUMBERS and (options.method == "metropolis" or "chains" not in name):
-            raise InputError(f"{name} is {size:,} on this grid, and the limit is {MAX_NUMBERS:,}")

@@ -85,7 +85,8 @@ class FitOptions(Options):
     iterations: int | None = option(
         None,
         "of pf (default: 200), of each gd restart (500) or of each chain (until the chains agree); "
-        "for smc, the most sweeps at one temperature (2000), whatever they cost; for map and laplace, the most steps (200)",
+        "for smc, the most sweeps at one temperature (2000), whatever they cost; "
+        "for map and laplace, the most steps (200)",
         whole(1, 10**7),
         metavar="N",
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from mpicpab.cpab.prior import Prior
 from mpicpab.cpab.space import Space
-from mpicpab.inference import grids
+from mpicpab.inference.limits import check_grid
 from mpicpab.inference.noise import Noise
 from mpicpab.inference.options import FitOptions
 from mpicpab.inference.pairs import Block, Pairs
@@ -23,7 +23,7 @@ def paper_problem(options: FitOptions, ranks: Ranks, dense: bool = False) -> Pro
     ndim = len(options.cells or options.bounds or "xy")
     options = with_defaults(options, {"cells": (4,) * ndim, "bounds": ((0, SIDE),) * ndim})
     assert options.cells
-    grids.check(options.cells)
+    check_grid(options)
     boundary = options.boundary or ("paper" if ndim == 2 else "slide")
     space = Space(options.cells, options.bounds, boundary, options.volume_preserving)
     prior = Prior(space, options.amplitude, options.length)

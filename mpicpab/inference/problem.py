@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from mpicpab.arrays import Array, real_array
 from mpicpab.errors import InputError
+from mpicpab.inference.limits import check_grid
 from mpicpab.inference.options import FitOptions
 from mpicpab.inference.pairs import Block, Pairs
 from mpicpab.parallel.ranks import Ranks
@@ -82,6 +83,7 @@ def of_pairs(pairs: Pairs, options: FitOptions) -> Problem:
     for name, value in (("cells", options.cells), ("bounds", options.bounds)):
         if value and len(value) != pairs.ndim:
             raise InputError(f"{name} is given for {len(value)} axes, but the points have {pairs.ndim}")
+    check_grid(options)
     _check_spread(pairs, options)
     return Problem(pairs.compact(), options, pairs.digest(), pairs.sample)
 

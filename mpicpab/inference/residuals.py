@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from mpicpab.arrays import Array
-from mpicpab.inference.mode import slope, system
+from mpicpab.inference.mode import find_mode, slope, system
 from mpicpab.inference.model import Model
 from mpicpab.inference.pairs import Block
 
@@ -20,8 +20,10 @@ def leave_one_out(model: Model, parameters: Array, block: Block) -> tuple[Array,
     likelihood, ndim = model.likelihood, block.source.shape[1]
     if not likelihood.pairs.whole:
         residuals = block.target - likelihood.map(parameters).transform(block.source)
-        return residuals, likelihood.noise.tail(block.weight * np.sum(residuals**2, axis=1) / model.sigma**2)
+        squares = block.weight * np.sum(residuals**2, axis=1)
+        return residuals, likelihood.noise.tail(squares / max(model.sigma**2, np.median(squares) / ndim))
 
+    parameters = find_mode(model, parameters, steps=50, tolerance=0.1).parameters  # gd and pf may stop short
     quadratic = replace(likelihood.quadratic(parameters, model.sigma), curvature=1.0)
     solver = system(model, quadratic)
     errors, derivative = likelihood.linearise(parameters, block)

@@ -8,7 +8,6 @@ import numpy as np
 
 from mpicpab.arrays import Array
 from mpicpab.cpab.space import Space
-from mpicpab.errors import InputError
 from mpicpab.inference import grids
 from mpicpab.inference.driver import State
 from mpicpab.inference.frame import find_frame
@@ -50,15 +49,9 @@ class Selection:
         if options.cells is None:
             self.grids = grids.candidates(np.ptp(self.frame.bounds, axis=1), pairs.count)
         else:
-            grids.check(options.cells)
             self.grids = [options.cells] if options.prior_mean else grids.approach(options.cells)
         if options.needs_matrices:
             self.grids = [cells for cells in self.grids if grids.parameters(cells) <= DENSE_LIMIT]
-            if options.cells and options.cells not in self.grids:
-                raise InputError(
-                    f"this grid has up to {grids.parameters(options.cells):,} parameters, and this method "
-                    f"takes {DENSE_LIMIT:,}; use fewer cells, or map, laplace or the default"
-                )
         self._likelihood = lru_cache(2)(self._build_likelihood)
         self._prior = lru_cache(4)(self._build_prior)
 
