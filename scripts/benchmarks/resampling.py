@@ -3,19 +3,22 @@
 There are 1,000 particles of 58 numbers. Ours are pushed by one Alltoallv; the baseline pulls each from its
 owner. Both first share the weights by one Allgather, which the times include and the counts leave out.
 Counts are those of the busiest rank. "Nearly even" weights keep half the effective sample size.
-[Scaling](scaling.md) gives the model's method and the network that it assumes.
+On 256 pairs an iteration is the mean of the first 25. [Scaling](scaling.md) gives
+the model's method and the network that it assumes.
 """
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
+from mpicpab.arrays import Array
 from mpicpab.parallel.particles import normalise, resample
 from mpicpab.parallel.ranks import Ranks
 from scripts.benchmarks.harness import Row, duration, worker
-from scripts.scaling.workloads import PARTICLES, WORKLOADS
+from scripts.scaling.workloads import PARTICLES, WORKLOADS, paper_filter, timed
 
 DIM, UNIFORM = 58, 0.5
 LOG_WEIGHTS = {
@@ -23,7 +26,8 @@ LOG_WEIGHTS = {
     "nearly even weights": np.log(np.random.default_rng(0).exponential(size=PARTICLES)),
     "all the weight on one": np.where(np.arange(PARTICLES) == 0, 0.0, -1e3),
 }
-GOALS = {"pf": (1.8, 8, 7), "pf-dense": (1.9, 96, 90)}  # measured on 2 ranks; and modelled on so many
+# The pairs; the speed-up to measure on 2 ranks; a number of ranks, and the speed-up to model there.
+GOALS = {"pf": ("256", 1.8, 8, 7), "pf-dense": ("512^2", 1.9, 96, 90)}
 
 
 def counted(size: int, name: str) -> Row:
@@ -41,18 +45,17 @@ def counted(size: int, name: str) -> Row:
         np.max(play(size, push), axis=0),
         pull.traffic(counts, weights, UNIFORM, 8 * DIM).max(axis=0),
     )
-    shown = "{:,} messages, {:,} B".format
-    figure = f"1/{theirs[1] / ours[1]:.1f} of the bytes" if ours[1] else ""
-    return Row(f"counted on {size} ranks, {name}", shown(*ours), f"pull {shown(*theirs)}", figure)
+    shown = "messages {:,}, bytes {:,}".format
+    figure = f"pull sends {theirs[1] / ours[1]:.1f}x the bytes" if ours[1] else ""
+    return Row(f"counted on {size} ranks, {name}", shown(*ours), f"pull: {shown(*theirs)}", figure)
 
 
-def scaling(name: str) -> Iterator[Row]:
+def scaling(name: str, one: float, two: float) -> Iterator[Row]:
     from scripts.scaling.model import estimate, speedup
 
-    (on_two, many, on_many), workload = GOALS[name], WORKLOADS[name]
-    one, two = (worker("scripts.scaling.workloads", name, ranks=ranks)["seconds"] for ranks in (1, 2))
+    (pairs, on_two, many, on_many), workload = GOALS[name], WORKLOADS[name]
     yield Row(
-        f"{workload.title}, 2 ranks",
+        f"an iteration of `pf` on {pairs} pairs, 2 ranks",
         duration(two),
         f"1 rank {duration(one)}",
         f"{one / two:.2f}x",
@@ -79,36 +82,57 @@ def scaling(name: str) -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    for name, (ours, theirs, error) in worker(__name__, ranks=2).items():
+    resampling, filters = worker(__name__, ranks=2)
+    for name, (ours, theirs, error) in resampling.items():
         work, beside = f"resampling on 2 ranks, {name}", f"pull {duration(theirs)}"
         yield Row(work, duration(ours), beside, f"{theirs / ours:.1f}x", f"{error:g}")
     yield from (counted(size, name) for name in LOG_WEIGHTS for size in (2, 8, 24, 96))
-    for name in GOALS:
-        yield from scaling(name)
+    for name, times in filters.items():
+        yield from scaling(name, *times)
 
 
-def on_these_ranks() -> None:
-    from mpi4py.MPI import COMM_WORLD
+def time_filter(ranks: Ranks, name: str) -> list[float]:
+    """An iteration on the root alone and on all the ranks, in turn."""
+    from scripts.scaling.model import ROUNDS, STEPS, run
 
+    alone, together = (
+        partial(run, name, paper_filter(each, name == "pf-dense")) for each in (Ranks(), ranks)
+    )
+    least = np.full(2, np.inf)
+    for _ in range(ROUNDS[name] + 2):
+        start = time.perf_counter()
+        if ranks.is_root:
+            alone()
+        seconds = time.perf_counter() - start
+        ranks.rest()
+        least = np.minimum(least, [seconds, timed(ranks, together)])
+    return (least / STEPS[name]).tolist()
+
+
+def time_resampling(ranks: Ranks) -> dict[str, list[float]]:
     from scripts.scaling.pull import Puller
 
-    ranks, results = Ranks(COMM_WORLD), {}
+    results = {}
     mine, counts = ranks.slice(PARTICLES), ranks.counts(PARTICLES)
     particles = np.random.default_rng(1).normal(size=(PARTICLES, DIM))[mine]
     puller = Puller(ranks, particles, PARTICLES)
-    ways = (lambda weights, uniform: resample(ranks, particles, weights, uniform), puller.resample)
+    ways = partial(resample, ranks, particles), puller.resample
+
+    def once(way: Callable[[Array, float], Array], log_weights: Array) -> Array:
+        return way(normalise(ranks.allgather(log_weights[mine], counts))[0], UNIFORM)
+
     for name, log_weights in LOG_WEIGHTS.items():
-        least, new = [np.inf, np.inf], [particles, particles]
-        for i in [0, 1] * 200:
-            ranks.sum(0)
-            start = time.perf_counter()
-            new[i] = ways[i](normalise(ranks.allgather(log_weights[mine], counts))[0], UNIFORM)
-            least[i] = min(least[i], float(ranks.max(time.perf_counter() - start)))
-        results[name] = [*least, float(ranks.max(abs(new[0] - new[1]).max()))]
+        push, pull = (partial(once, way, log_weights) for way in ways)
+        least = np.min([[timed(ranks, push), timed(ranks, pull)] for _ in range(500)], axis=0)
+        results[name] = [*least, float(ranks.max(abs(push() - pull()).max()))]
     puller.close()
-    if ranks.is_root:
-        print(json.dumps(results))
+    return results
 
 
 if __name__ == "__main__":
-    on_these_ranks()
+    from mpi4py.MPI import COMM_WORLD
+
+    world = Ranks(COMM_WORLD)
+    measured = time_resampling(world), {name: time_filter(world, name) for name in GOALS}
+    if world.is_root:
+        print(json.dumps(measured))

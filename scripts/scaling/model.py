@@ -6,20 +6,25 @@ A stretch then lasts as long as its slowest rank, and a collective as long as `N
 
 import argparse
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from mpicpab.arrays import Array
+from mpicpab.inference.pf import Filter
 from mpicpab.parallel.ranks import Ranks
+from scripts.benchmarks.harness import duration
 from scripts.scaling.rehearsal import Tape, play
-from scripts.scaling.workloads import WORKLOADS, paper_filter
+from scripts.scaling.workloads import paper_filter
 
-STEPS = {"pf": 200, "pf-dense": 1}
-_ROUNDS = {"pf": 8, "pf-dense": 2}
-_SECOND_CHANCES = 12  # for ranks that lag, which may only have met a busy spell on this machine
+Replay = Callable[[], Array]
+STEPS = {"pf": 25, "pf-dense": 1}  # iterations in a run: few, so that some runs meet no busy spell
+ROUNDS = {"pf": 50, "pf-dense": 3}
+_PATIENCE = 15.0  # seconds of further replays for the ranks that lag
 
 
 @dataclass(frozen=True)
@@ -49,36 +54,45 @@ class Estimate:
         return self.compute + self.network
 
 
+def run(workload: str, stage: Filter, after_each: Callable[[], None] = lambda: None) -> None:
+    swarm = stage.start()
+    for _ in range(STEPS[workload]):
+        swarm = stage.step(swarm)
+        after_each()
+
+
 def estimate(workload: str, sizes: Sequence[int]) -> dict[int, Estimate]:
-    """The modelled time on each number of ranks. A stretch's CPU time is the least of its replays."""
+    """The modelled time of an iteration on each number of ranks."""
 
-    def prepare(ranks: Ranks, tape: Tape) -> Callable[[], Array]:
-        stage = paper_filter(ranks, dense=workload == "pf-dense")
-
-        def work() -> None:
-            swarm = stage.start()
-            for _ in range(STEPS[workload]):
-                swarm = stage.step(swarm)
-                tape.mark()
-
+    def prepare(ranks: Ranks, tape: Tape) -> Replay:
+        work = partial(run, workload, paper_filter(ranks, dense=workload == "pf-dense"), tape.mark)
         tape.answers.clear()
         if ranks.size > 1:
             work()
-        return lambda: tape.replay(work)
+        return partial(tape.replay, work)
 
     with threadpool_limits(1):
         replays = {size: play(size, prepare) for size in sizes}
-        tables = {size: np.array([replay() for replay in replays[size]]) for size in sizes}
-        for turn in range(1, _ROUNDS[workload] + _SECOND_CHANCES):
-            for size, table in tables.items():
-                totals = table[..., 0].sum(axis=1)
-                for rank in np.flatnonzero((totals > 1.02 * totals.min()) | (turn < _ROUNDS[workload])):
-                    table[rank] = np.minimum(table[rank], replays[size][rank]())
+        rounds = [[[replay() for replay in replays[size]] for size in sizes] for _ in range(ROUNDS[workload])]
+        tables = {size: np.min(each, axis=0) for size, *each in zip(sizes, *rounds, strict=True)}
+        _retry_laggards(tables[max(sizes)], replays[max(sizes)])
     estimates = {}
     for size, table in tables.items():
         cpu, messages, sent = table.transpose(2, 0, 1)
-        estimates[size] = Estimate(cpu.sum(), cpu.max(axis=0).sum(), Network().seconds(size, messages, sent))
+        times = np.array([cpu.sum(), cpu.max(axis=0).sum(), Network().seconds(size, messages, sent)])
+        estimates[size] = Estimate(*(times / STEPS[workload]).tolist())
     return estimates
+
+
+def _retry_laggards(table: Array, replays: list[Replay]) -> None:
+    """Of many ranks some meet a busy spell in every round. One that truly has more work stays behind."""
+    deadline = time.monotonic() + _PATIENCE
+    while time.monotonic() < deadline:
+        totals = table[..., 0].sum(axis=1)
+        if not len(laggards := np.flatnonzero(totals > 1.01 * np.median(totals))):
+            return
+        for rank in laggards:
+            table[rank] = np.minimum(table[rank], replays[rank]())
 
 
 def speedup(estimates: dict[int, Estimate], size: int) -> float:
@@ -92,12 +106,12 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, nargs="+", default=[2, 8, 24, 96], metavar="N")
     arguments = parser.parse_args()
     estimates = estimate(arguments.workload, sorted({1, *arguments.ranks}))
-    print(f"{WORKLOADS[arguments.workload].title}: modelled, with {Network()}")
-    for size, time in estimates.items():
+    print(f"an iteration of {arguments.workload}, modelled, with {Network()}")
+    for size, cost in estimates.items():
         print(
-            f"{size:3} ranks: {time.seconds:.4f} s, {speedup(estimates, size):.1f}x; "
-            f"{time.network / time.seconds:.1%} network, "
-            f"{(time.compute - time.work / size) / time.seconds:.1%} waiting"
+            f"{size:3} ranks: {duration(cost.seconds)}, {speedup(estimates, size):.1f}x; "
+            f"{cost.network / cost.seconds:.1%} network, "
+            f"{(cost.compute - cost.work / size) / cost.seconds:.1%} waiting"
         )
 
 

@@ -101,9 +101,9 @@ def measure(ranks: Ranks, work: Work, seconds: float) -> dict[str, Any]:
     """The least time of the runs that fit in `seconds`, then the shares from one more run."""
     least, spent = np.inf, 0.0
     for _ in range(2):  # the first run may compile
-        least = min(least, _timed(ranks, work))
+        least = min(least, timed(ranks, work))
     while spent + least < seconds:
-        lap = _timed(ranks, work)
+        lap = timed(ranks, work)
         least, spent = min(least, lap), spent + lap
 
     # A barrier before each collective tells waiting for the others from moving the data.
@@ -119,7 +119,7 @@ def measure(ranks: Ranks, work: Work, seconds: float) -> dict[str, Any]:
     return {"seconds": least} | shares | {"waiting": max(1 - sum(shares.values()), 0.0)}
 
 
-def _timed(ranks: Ranks, work: Work) -> float:
+def timed(ranks: Ranks, work: Work) -> float:
     ranks.sum(0)
     start = time.perf_counter()
     work()
