@@ -166,7 +166,7 @@ def test_a_dense_field_shows_a_sample_and_says_so(tmp_path):
     field = np.random.default_rng(0).normal(1, 0.3, (60, 80, 2))
     field[20:45, 30:60] = np.nan
     page = report(mpicpab.fit_dense(field, method="laplace", cells=(6, 6), amplitude=2, length=20), tmp_path)
-    assert page.tables["pairs"][0] == ["Source", "Target", "Residual", "Chance"]
+    assert page.tables["pairs"][0] == ["Residual", "Chance", "Source", "Target"]
     assert f"the worst {MAX_ROWS} of a sample of" in page.text
     assert "Leave-one-out" not in page.text
     x, y = map(float, page.column("places", "In the source")[0].split(", "))

@@ -24,7 +24,7 @@ STYLE: Any = {
     "svg.hashsalt": "mpicpab",
 }
 PAGE = 11.6  # inches
-_LEFT, _RIGHT, _BOTTOM, _TOP, _BAR = 0.75, 0.12, 0.48, 0.26, 0.8
+_LEFT, _RIGHT, _BOTTOM, _TOP, _BAR = 0.75, 0.12, 0.48, 0.26, 0.9
 _TALLEST = 5.2
 
 

@@ -64,7 +64,11 @@ def _page(scene: Scene, drawn: dict[str, str], files: list[str], notes: list[str
         named=any(name not in ("", str(row)) for row, name in enumerate(posterior.names or (), 1)),
         many=posterior.diagnostics["pairs"] > FEW,
         places=[
-            (_point(place.source, scene), _point(place.target, scene), 100 * place.gain)
+            (
+                _point(place.source, posterior.space.bounds),
+                _point(place.target, scene.views[0].box),
+                100 * place.gain,
+            )
             for place in scene.places
         ],
         stretch=np.percentile(
@@ -79,8 +83,8 @@ def _pairs(scene: Scene) -> list[dict[str, Any]]:
         {
             "row": pair + 1,
             "name": posterior.names[pair] if posterior.names else "",
-            "source": _point(posterior.source[pair], scene),
-            "target": _point(posterior.target[pair], scene),
+            "source": _point(posterior.source[pair], posterior.space.bounds),
+            "target": _point(posterior.target[pair], scene.views[0].box),
             "residual": math.hypot(*posterior.residuals[pair]),
             "chance": posterior.surprise[pair],
             "suspect": pair in suspects,
@@ -89,12 +93,11 @@ def _pairs(scene: Scene) -> list[dict[str, Any]]:
     ]
 
 
-def _point(point: Array, scene: Scene) -> str:
-    """To about a hundred-thousandth of the smaller frame's side, however far off the origin is."""
-    side = min(np.ptp(box, axis=1).max() for box in (scene.views[0].box, scene.posterior.space.bounds))
-    decimals = max(4 - math.floor(math.log10(side)), 0)
+def _point(point: Array, box: Array) -> str:
+    """To about a hundred-thousandth of the box's side, however far off the origin is."""
+    decimals = max(4 - math.floor(math.log10(np.ptp(box, axis=1).max())), 0)
     return ", ".join(f"{value:z.{decimals}f}" for value in point.tolist())
 
 
 def _short(number: float) -> str:
-    return f"{number:,.0f}" if 100 <= abs(number) < 1e9 else f"{number:.3g}"
+    return f"{number:,.0f}" if 100 <= abs(number) < 1e6 else f"{number:.3g}"

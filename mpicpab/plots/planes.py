@@ -69,7 +69,7 @@ def grid(axes: Axes, scene: Scene, survey: Survey) -> None:
 
 def jacobian(axes: Axes, scene: Scene, survey: Survey) -> Any:
     reach = max(abs(np.log(each.stretch / scene.zoom)).max() for each in scene.surveys)
-    reach, logs = max(reach, 0.01), np.log(survey.stretch / scene.zoom)
+    reach, logs = max(reach, 0.03), np.log(survey.stretch / scene.zoom)
     image = _image(axes, survey.view, logs, cmap="RdBu_r", vmin=-reach, vmax=reach)
     _landmarks(axes, scene, survey.view)
     labels = FuncFormatter(lambda log, _: f"{abs(scene.zoom) * math.exp(log):.3g}")
@@ -78,8 +78,9 @@ def jacobian(axes: Axes, scene: Scene, survey: Survey) -> Any:
 
 def uncertainty(axes: Axes, scene: Scene, survey: Survey) -> Any:
     top = max(each.sd.max() for each in scene.surveys)
-    # By the square root, or the large errors far from the landmarks would leave one colour for the rest.
-    image = _image(axes, survey.view, survey.sd, cmap="YlOrBr", norm=PowerNorm(0.5, 0, top))
+    least = min(top / 2, *(each.sd.min() for each in scene.surveys))
+    # By a root, or the large errors far from the landmarks would leave one colour for the rest.
+    image = _image(axes, survey.view, survey.sd, cmap="YlOrBr", norm=PowerNorm(0.6, least, top))
     _landmarks(axes, scene, survey.view)
     for letter, place in zip("ABC", scene.places, strict=False):
         dots(axes, place.target[None, survey.view.axes], ACCENT, 13, marker="*", markeredgewidth=0.7)

@@ -87,7 +87,7 @@ class Scene:
 
     def _magnification(self, length: float, share: float) -> float:
         """The largest round factor that keeps a length under a share of the views' side, and at least 1."""
-        side = np.ptp(self.views[0].box, axis=1).max()
+        side = min((view.sides / view.shares).min() for view in self.views)
         most = max(share * side / max(length, 1e-9 * side), 1)
         power = 10 ** math.floor(math.log10(most))
         return max(digit * power for digit in (1, 2, 3, 5) if digit * power <= most)

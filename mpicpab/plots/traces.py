@@ -40,11 +40,11 @@ def trace(posterior: Posterior, name: str, axes: Axes) -> None:
     best = values.max()
     if values.min() < -10 * max(abs(best), 100):  # a long climb, which would flatten its own end
         axes.set_yscale("symlog", linthresh=100)
-        axes.yaxis.set_major_formatter("{x:g}")
     elif np.ptp(values) < 0.01 * abs(best) and name.startswith("log"):
         values, label = values - best, f"{label}, less its best of {best:.6g}"
     some = slice(None, None, math.ceil(len(steps) / _MOST_POINTS))
     axes.plot(steps[some], values[:, some].T, linewidth=0.8, marker="." if len(steps) < 30 else "")
+    axes.yaxis.set_major_formatter("{x:g}")
     axes.locator_params(axis="x", integer=True)
     axes.set(xlabel="iteration", title=label)
 

@@ -37,10 +37,15 @@ class View:
         """Height over width on the page: the true one, unless that would leave a sliver."""
         return float(np.clip(self.sides[1] / self.sides[0], 0.2, 3)) if len(self.axes) > 1 else 0.17
 
+    @property
+    def shares(self) -> Array:
+        """Each side's length on the page, over the longer one's."""
+        lengths = np.array([1, self.aspect])[: len(self.axes)]
+        return lengths / lengths.max()
+
     def nodes(self, count: int) -> Array:
         """Points ([rows,] columns, ndim) from edge to edge, `count` of them along the longer side."""
-        shares = np.array([1, self.aspect])[: len(self.axes)]
-        counts = tuple(np.rint((count - 1) * shares / shares.max()).astype(int) + 1)
+        counts = tuple(np.rint((count - 1) * self.shares).astype(int) + 1)
         points = np.tile(self.at, (np.prod(counts), 1))
         points[:, self.axes] = spanning(self.limits, counts)
         return points.reshape(*counts[::-1], -1)
@@ -49,6 +54,7 @@ class View:
         """The view, zoomed out until it also shows these points."""
         both = box_round(np.vstack([self.box.T, points]))
         zoom = (np.ptp(both, axis=1)[self.axes] / self.sides).max()
+        zoom *= 1 + 0.05 * (zoom > 1.2)  # a margin, since frames far apart are small
         halves = np.outer(zoom * np.ptp(self.box, axis=1), [-0.5, 0.5])
         return replace(self, box=both.mean(axis=1, keepdims=True) + halves)
 
