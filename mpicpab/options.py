@@ -41,7 +41,9 @@ class Options:
     @classmethod
     def add_flags(cls, parser: argparse._ActionsContainer) -> None:
         for field in dataclasses.fields(cls):
-            flag = dict(field.metadata["flag"], help=field.metadata["help"], default=field.default)
+            flag: dict[str, Any] = dict(
+                field.metadata["flag"], help=field.metadata["help"], default=field.default
+            )
             if field.metadata["convert"] is switch:
                 flag["action"] = argparse.BooleanOptionalAction
             elif field.default is not None:

@@ -1,4 +1,4 @@
-"""Run the benchmark. With no section named, it runs them all and writes docs/performance.md."""
+"""Run the benchmark. It writes each section that it runs into docs/performance.md; by default, all."""
 
 import argparse
 import os
@@ -29,16 +29,22 @@ def section(name: str) -> str:
     return "\n".join(lines)
 
 
-def introduction() -> str:
+def hardware() -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("numba", "numpy", "scipy", "mpi4py"))
     return (
-        "# Performance\n\n"
-        'One command makes this page: `pip install ".[mpich,benchmark]"`, then `python -m scripts.benchmark`.\n'
-        "Name a section (" + ", ".join(f"`{name}`" for name in SECTIONS) + ") to run it alone.\n\n"
         f"Hardware: {model[1] if model else platform.processor()}, {os.cpu_count()} cores. "
-        f"Python {platform.python_version()}, {versions}.\n"
+        f"Python {platform.python_version()}, {versions}."
+    )
+
+
+def introduction() -> str:
+    return (
+        "# Performance\n\n"
+        'One command makes this page: `pip install ".[mpich,benchmark]"`, then\n'
+        "`python -m scripts.benchmark`. Name a section to run and rewrite it alone:\n"
+        f"{', '.join(f'`{name}`' for name in SECTIONS)}.\n\n{hardware()}\n"
         "Each rank uses one thread. A time is the least of several runs, taken in turn with its peer's."
     )
 
@@ -48,9 +54,12 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
     chosen = parser.parse_args().sections
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-    parts = [section(name) for name in chosen or SECTIONS]
-    if not chosen:
-        (ROOT / "docs" / "performance.md").write_text("\n\n".join([introduction(), *parts]) + "\n")
+    page = ROOT / "docs" / "performance.md"
+    for name in chosen or SECTIONS:
+        fresh = section(name)
+        old = re.split(r"\n\n(?=## )", page.read_text().strip())[1:] if page.exists() else []
+        parts = {part.partition("\n")[0]: part for part in [*old, fresh]}
+        page.write_text("\n\n".join([introduction(), *parts.values()]) + "\n")
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ class Diffeomorphism:
         """(n, ndim), or (m, n, ndim) for a batch."""
         if not inverse:
             return _apply(self.matrix, self.offset, self.space.transform(self.theta, points))
-        return self.pull(self.space._points(points))
+        return self.pull(self.space.as_points(points))
 
     def pull(self, targets: Array) -> Array:
         """The inverse. A batch may have points of its own for each map, (m, n, ndim)."""
@@ -40,7 +40,7 @@ class Diffeomorphism:
     def jacobian(self, points: ArrayLike, inverse: bool = False) -> Array:
         """One map's derivative with respect to the points, (n, ndim, ndim)."""
         if inverse:
-            flowed = self._undo_affine(self.space._points(points))
+            flowed = self._undo_affine(self.space.as_points(points))
             return np.tensordot(
                 self.space.jacobian(self.theta, flowed, t=-1.0), np.linalg.inv(self.matrix), 1
             )

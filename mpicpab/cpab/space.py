@@ -119,7 +119,7 @@ class Space:
 
     def transform(self, theta: ArrayLike, points: ArrayLike, t: float = 1.0) -> Array:
         """Where the points are after flowing for a time t, (n, ndim) or (m, n, ndim). -t is the inverse."""
-        theta, points, t = self._theta(theta, batch=True), self._points(points), _time(t)
+        theta, points, t = self._theta(theta, batch=True), self.as_points(points), _time(t)
         thetas = theta.reshape(-1, self.dim)
         out, ok = np.empty((len(thetas), *points.shape)), np.empty(len(thetas), dtype=bool)
         advect(self._plan(points), thetas, t, out, ok)
@@ -167,7 +167,7 @@ class Space:
     def _differentiate(
         self, theta: ArrayLike, points: ArrayLike, t: float, by_theta: bool
     ) -> tuple[Any, ...]:
-        theta, points, t = self._theta(theta), self._points(points), _time(t)
+        theta, points, t = self._theta(theta), self.as_points(points), _time(t)
         moved, jacobians = np.empty(points.shape), np.empty((*points.shape, self.ndim))
         data, indices, ends = np.empty(0), np.empty(0, np.int32), np.zeros(by_theta * (points.size + 1), int)
         done, each = 0, self.ndim**2 * (self.ndim + 3)
@@ -192,8 +192,8 @@ class Space:
     ) -> tuple[float, Array]:
         theta, points, given, t = (
             self._theta(theta),
-            self._points(points),
-            self._points(given, name),
+            self.as_points(points),
+            self.as_points(given, name),
             _time(t),
         )
         if given.shape != points.shape:
@@ -219,7 +219,8 @@ class Space:
             raise InputError(f"theta must have shape {shapes}, not {theta.shape}")
         return theta
 
-    def _points(self, points: ArrayLike, name: str = "points") -> Array:
+    def as_points(self, points: ArrayLike, name: str = "points") -> Array:
+        """The points as contiguous float64 (n, ndim), wherever they lie."""
         points = _writeable(real_array(points, name))
         if points.size > MAX_POINTS * self.ndim:
             raise InputError(f"{name} may number {MAX_POINTS:,} in one call")
@@ -230,8 +231,8 @@ class Space:
         return points
 
     def check_points(self, points: ArrayLike) -> Array:
-        """The points as contiguous float64 (n, ndim), or an error if they are not finite or absurdly far."""
-        points = self._points(points)
+        """`as_points`, or an error if they are not finite or absurdly far."""
+        points = self.as_points(points)
         if not max(points.max(initial=0), -points.min(initial=0)) < self._farthest:
             raise InputError(f"points must be finite, and within {MAX_DISTANCE:g} sides of the bounds")
         return points

@@ -52,7 +52,7 @@ class Guides(NamedTuple):
             mean, chance = moments[-1, :-1] / share, width / (size * share)
             covariance = moments[:-1, :-1] / share - np.outer(mean, mean)
             scale = 1 + _believed(np.trace(covariance) / width - 1, 2 * chance / width**2)
-            sphere = max(scale, 0.1) * np.eye(width)
+            sphere = max(float(scale), 0.1) * np.eye(width)
             covariance = sphere + _believed(covariance - sphere, chance * (width + 1) * sphere[0, 0] ** 2)
             centres.append(centre + _believed(mean, chance) @ factor)
             factors.append(linalg.cholesky(covariance, check_finite=False) @ factor)

@@ -76,7 +76,7 @@ class Posterior:
 
     def predict(self, points: ArrayLike, noise: bool = False, inverse: bool = False) -> Array:
         """Where each draw sends the points, (draws, n, ndim). With `noise`, where they would be clicked."""
-        points = self.space._points(points)
+        points = self.space.as_points(points)
         if points.size * len(self.sigma) > MAX_PREDICTIONS:
             raise InputError(
                 f"{len(self.sigma):,} draws of {len(points):,} points pass the limit of {MAX_PREDICTIONS:,} "
@@ -94,7 +94,7 @@ class Posterior:
         """The mean (n, ndim) and covariance (n, ndim, ndim) of `predict`, for any number of points."""
         if not self.has_error_bars:
             raise InputError("this result is a point estimate, with no error bars; fit with the method smc")
-        points = self.space._points(points)
+        points = self.space.as_points(points)
         mean, covariance = np.empty(points.shape), np.empty((*points.shape, self.ndim))
         size = math.ceil(_CHUNK / len(self.sigma))
         for part in (slice(start, start + size) for start in range(0, len(points), size)):

@@ -43,5 +43,5 @@ class Bins:
                 total[first : first + len(part)] += part
         sums = team.sum(sums)
         ratio = float(np.vdot(sums, sums) / squares) if squares else 1.0
-        chance = 4 * math.sqrt(2 / max(np.count_nonzero(sums), 1))
+        chance = 4 * math.sqrt(2 / max(int(np.count_nonzero(sums)), 1))
         return 1 + (ratio - 1) / _LEFT if ratio > 1 + chance else 1.0

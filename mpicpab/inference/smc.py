@@ -86,7 +86,10 @@ class Tempering:
     def step(self, cloud: Cloud) -> Cloud:
         cloud = replace(cloud, clock=cloud.clock + 1)
         cloud = self._warm(cloud) if cloud.mixed else self._sweep(cloud)
-        if not cloud.done and expected_sweeps(*cloud.history[:, [0, 2]].T, cloud.memory) > self.budget:
+        if (
+            not cloud.done
+            and expected_sweeps(cloud.history[:, 0], cloud.history[:, 2], cloud.memory) > self.budget
+        ):
             return replace(cloud, out_of_reach=True, done=True)
         return cloud
 

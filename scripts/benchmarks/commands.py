@@ -1,8 +1,9 @@
 """Whole commands.
 
-Each row is the wall time of a whole process, from its start to its exit, with its files read and written. The
-kernels are cached, except in the cold run. Landmarks are scattered at random and moved by a sum of sines. A row of
-growth gives the time and the traced memory of a call from Python over those of one a tenth of the size.
+Each row is the wall time of a whole process, from its start to its exit, with its files read and written.
+The kernels are cached, except in the cold run. Landmarks are scattered at random and moved by a sum of
+sines. A row of growth gives the time and the traced memory of a call from Python over those of one a tenth
+of the size.
 """
 
 import tempfile

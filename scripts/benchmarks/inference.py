@@ -1,10 +1,11 @@
 """Inference.
 
-Rows time whole calls from Python, warm, with the choice of the model included, unless they say otherwise. The
-error is the RMS distance from the true warp, in pixels. emcee runs its default move with 256 walkers that start
-at posterior draws, on our batched likelihood; both effective sizes are those of the slowest parameter. Ours comes
-from the spread of the means of 40 independent fits, and emcee's from its own autocorrelation time. The fine grid
-is a dense field of 512x512 with 0.5 px of noise, from a truth drawn on 64x64 cells, and is fitted with no options.
+Rows time whole calls from Python, warm, with the choice of the model included, unless they say otherwise.
+The error is the RMS distance from the true warp, in pixels. emcee runs its default move with 256 walkers
+that start at posterior draws, on our batched likelihood; both effective sizes are those of the slowest
+parameter. Ours comes from the spread of the means of 40 independent fits, and emcee's from its own
+autocorrelation time. The fine grid is a dense field of 512x512 with 0.5 px of noise, from a truth drawn on
+64x64 cells, and is fitted with no options.
 """
 
 import json
