@@ -2,7 +2,7 @@
 
 import os
 
-from scripts.benchmark import introduction
+from scripts.benchmark import hardware
 from scripts.benchmarks.harness import duration, worker
 from scripts.scaling.workloads import WORKLOADS
 
@@ -10,13 +10,12 @@ NAMES = ("transform", "pf", "pf-dense")
 
 
 def tables(cores: int, quick: bool) -> str:
-    hardware = next(line for line in introduction().splitlines() if line.startswith("Hardware:"))
-    hardware += f"\nThe load average was {os.getloadavg()[0]:.1f} when the timings began."
+    setting = f"{hardware()}\nThe load average was {os.getloadavg()[0]:.1f} when the timings began."
     parts = [
         table(name, measure(name, cores, 0 if quick else 5) if name == NAMES[0] or not quick else {}, cores)
         for name in NAMES
     ]
-    return "\n\n".join([*parts, hardware])
+    return "\n\n".join([*parts, setting])
 
 
 def rank_counts(name: str) -> list[int]:
