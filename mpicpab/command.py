@@ -4,6 +4,8 @@ Nothing heavy is imported here, so that `--help` and usage errors come at once.
 """
 
 import argparse
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -49,6 +51,9 @@ class Parser(argparse.ArgumentParser):
         arguments = self.parse_intermixed_args(argv)
         # Ranks are the parallelism. BLAS reads these as it loads, which is still to come.
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))
+        # The collector would scan the heavy imports' objects over and over, and once more at exit.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         # A scheduler's warning must not kill work that has no checkpoint to write, or none yet.
         warned: list[int] = []
         signal.signal(signal.SIGUSR1, lambda number, _: warned.append(number))

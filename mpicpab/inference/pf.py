@@ -6,22 +6,22 @@ narrower than the posterior, and is never shown as error bars.
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from mpicpab.arrays import Array
 from mpicpab.inference.driver import State
-from mpicpab.inference.likelihood import Likelihood
 from mpicpab.inference.model import Model
 from mpicpab.inference.options import FitOptions
 from mpicpab.inference.outcome import Outcome
-from mpicpab.inference.pairs import Block, Pairs
+from mpicpab.inference.scoring import add_penalties
 from mpicpab.parallel.particles import effective_size, normalise, resample
 from mpicpab.parallel.ranks import Ranks
 from mpicpab.parallel.streams import Streams
 
 TRACES = ("log_posterior", "effective_sample_size")
-_RUN = 31  # consecutive pairs that are dealt together; a prime lines up with no image's rows
+_POOLED = 2**19  # the most pairs that a rank holds by pooling: 20 MB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,9 +41,11 @@ class Filter:
 
     def __init__(self, model: Model, options: FitOptions, ranks: Ranks) -> None:
         self.model, self.ranks, self.streams = model, ranks, Streams(options.seed)
-        self.likelihood = _dealt(model.likelihood)
         self.count, self.iterations = options.particles or 1000, options.iterations or 200
         self.rows, self.counts = ranks.slice(self.count), ranks.counts(self.count)
+        shared = model.likelihood.pairs.team.size > 1
+        alone = partial(model.likelihood.of_particles, sigma=model.sigma)
+        self.log_likelihood = _Turns(model, self.counts[ranks.rank]) if shared else alone
         self.jitter, factor = math.sqrt(options.jitter or 1e-3), model.prior_factor
         self.half_precision = 0.5 * np.sum(factor @ model.precision * factor, axis=1)  # it is diagonal here
         self.uniforms = self.streams.uniform("resample", 0, slice(0, self.iterations), 1)[:, 0]
@@ -59,7 +61,7 @@ class Filter:
         particles += swarm.particles
         parameters = particles @ model.prior_factor
         parameters += model.prior.mean
-        heights = self.likelihood.of_particles(parameters, model.sigma) - particles**2 @ self.half_precision
+        heights = self.log_likelihood(parameters) - particles**2 @ self.half_precision
         heights = self.ranks.allgather(heights, self.counts)
         weights = normalise(heights)[0]
 
@@ -83,20 +85,29 @@ class Filter:
         return Outcome(best, traces=dict(zip(TRACES, swarm.history.T, strict=True)))
 
 
-def _dealt(likelihood: Likelihood) -> Likelihood:
-    """The same, with the pairs dealt round the team like cards.
+class _Turns:
+    """The log-likelihood of this rank's particles, with the team's bands of pairs taken in turns.
 
-    Rows near a cell's edge take a quarter longer to flow, and with a band each the rest would wait for them.
+    Some bands take half as long again to flow as the mean, and with a band each the ranks would wait for
+    those. So a circle of ranks pools its blocks, and each scores every block for a share of the particles.
     """
-    pairs, team, ndim = likelihood.pairs, likelihood.pairs.team, likelihood.pairs.ndim
-    if team.size == 1:
-        return likelihood
-    blocks = []
-    for i in range(int(team.max(len(pairs.blocks)))):
-        block = pairs.blocks[i] if i < len(pairs.blocks) else pairs.sample[:0]
-        table = np.column_stack([block.source, block.target, block.weight, block.rows])
-        table = team.deliver(table, block.rows // _RUN % team.size)
-        source, target, (weight, rows) = table[:, :ndim], table[:, ndim:-2], table[:, -2:].T.copy()
-        blocks += [Block(source.copy(), target.copy(), weight, rows.astype(int))] if len(table) else []
-    dealt = Likelihood(Pairs(blocks, team, ndim), likelihood.space, likelihood.noise, likelihood.affine)
-    return dealt.discounted(likelihood.redundancy)
+
+    def __init__(self, model: Model, count: int) -> None:
+        self.likelihood, self.sigma, self.team = model.likelihood, model.sigma, model.likelihood.pairs.team
+        held = self.team.max(sum(len(block.rows) for block in self.likelihood.pairs.blocks))
+        sizes = [size for size in range(2, self.team.size + 1) if self.team.size % size == 0]
+        self.circle = self.team.teams(max((size for size in sizes if size * held <= _POOLED), default=1))
+        self.blocks = [block for blocks in self.circle.objects(self.likelihood.compiled) for block in blocks]
+        self.counts = self.team.allgather(np.array([count]))
+
+    def __call__(self, parameters: Array) -> Array:
+        table, size = self.team.allgather(parameters, self.counts), self.circle.size
+        penalties = np.zeros(len(table))
+        for first in range(min(size, len(table))):
+            share = np.ascontiguousarray(table[first::size])
+            sigma, sums = np.full(len(share), self.sigma), np.zeros(len(share))
+            for block in self.blocks[(first + self.circle.rank) % size :: size]:
+                add_penalties(block, share, sigma, sums)
+            penalties[first::size] = sums
+        penalties = self.team.reduce_scatter(penalties, self.counts) / self.likelihood.redundancy
+        return self.likelihood.normalised(penalties, np.array(self.sigma))

@@ -123,12 +123,6 @@ class Ranks:
             self.comm.Alltoallv(_rows(send, going), _rows(received, coming))
         return received
 
-    def deliver(self, rows: Array, destinations: Array) -> Array:
-        """Push each row to the rank that `destinations` names; returns what came, in rank order."""
-        counts, one_each = np.bincount(destinations, minlength=self.size), np.ones(self.size, dtype=int)
-        coming = self.alltoallv(counts, one_each, one_each)
-        return self.alltoallv(rows[np.argsort(destinations, kind="stable")], counts, coming)
-
     def rest(self) -> None:
         """Wait for every rank, asleep: MPI's own wait would spin on a core that another rank could use."""
         everyone = self.size > 1 and self.comm.Ibarrier()

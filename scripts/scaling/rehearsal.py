@@ -67,6 +67,9 @@ class Communicator:
         meeting = self._meet(_Meeting(len(members)), lambda meetings: meetings[members[0]])
         return Communicator(meeting, members.index(self.rank), self.tape)
 
+    def allgather(self, value: Any) -> list[Any]:
+        return self._meet(value, list)
+
     def Allgatherv(self, send: list[Any], receive: list[Any]) -> None:
         receive[0][...] = self._meet(send[0], np.concatenate)
 

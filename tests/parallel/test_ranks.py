@@ -47,12 +47,6 @@ def test_an_error_on_one_rank_is_raised_on_all(ranks):
         work()
 
 
-def test_rows_are_delivered_where_they_are_addressed(ranks):
-    rows = np.arange(11)
-    mine = rows[ranks.slice(11)]
-    np.testing.assert_array_equal(ranks.deliver(mine, mine % 2), rows[rows % 2 == ranks.rank])
-
-
 def test_a_message_past_two_to_the_31_bytes_has_a_small_count():
     _, count, kind = module._rows(np.empty((2**20, 2**9)), 2**20)  # never touched, so it takes no memory
     assert (count, kind.Get_size()) == (2**20, 2**12)
