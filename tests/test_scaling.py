@@ -49,7 +49,7 @@ def test_rehearsed_ranks_do_the_real_work_and_their_replays_send_the_same():
 def test_a_collective_lasts_as_long_as_its_busiest_rank():
     network = Network(call=1, hop=10, message=100, link=1, ranks_a_node=2)
     messages, sent = np.array([[3, 0], [1, 0], [0, 0], [0, 0]]), np.array([[1000, 0], [9, 0], [0, 0], [0, 0]])
-    assert network.seconds(4, messages, sent) == pytest.approx(1 + 2 * 10 + 300 + 2000)
+    assert network.seconds(4, messages, sent) == pytest.approx(1 + 2 * 10 + 300 + 1009)
 
 
 def test_the_owner_of_the_one_survivor_serves_every_pull():

@@ -5,8 +5,8 @@ narrower than the posterior, and is never shown as error bars.
 """
 
 import math
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from mpicpab.inference.model import Model
 from mpicpab.inference.options import FitOptions
 from mpicpab.inference.outcome import Outcome
 from mpicpab.inference.scoring import add_penalties
+from mpicpab.jit import kernel
 from mpicpab.parallel.particles import effective_size, normalise, resample
 from mpicpab.parallel.ranks import Ranks
 from mpicpab.parallel.streams import Streams
@@ -43,9 +44,7 @@ class Filter:
         self.model, self.ranks, self.streams = model, ranks, Streams(options.seed)
         self.count, self.iterations = options.particles or 1000, options.iterations or 200
         self.rows, self.counts = ranks.slice(self.count), ranks.counts(self.count)
-        shared = model.likelihood.pairs.team.size > 1
-        alone = partial(model.likelihood.of_particles, sigma=model.sigma)
-        self.log_likelihood = _Turns(model, self.counts[ranks.rank]) if shared else alone
+        self.log_likelihood = _Turns(model, self.counts[ranks.rank])
         self.jitter, factor = math.sqrt(options.jitter or 1e-3), model.prior_factor
         self.half_precision = 0.5 * np.sum(factor @ model.precision * factor, axis=1)  # it is diagonal here
         self.uniforms = self.streams.uniform("resample", 0, slice(0, self.iterations), 1)[:, 0]
@@ -57,12 +56,12 @@ class Filter:
     def step(self, swarm: Swarm) -> Swarm:
         model, iteration = self.model, swarm.iteration
         particles = self.streams.normal("pf", iteration, self.rows, model.dim)
-        particles *= self.jitter if iteration else 1.0
-        particles += swarm.particles
+        penalties = _jitter(
+            particles, self.jitter if iteration else 1.0, swarm.particles, self.half_precision
+        )
         parameters = particles @ model.prior_factor
         parameters += model.prior.mean
-        heights = self.log_likelihood(parameters) - particles**2 @ self.half_precision
-        heights = self.ranks.allgather(heights, self.counts)
+        heights = self.ranks.allgather(self.log_likelihood(parameters) - penalties, self.counts)
         weights = normalise(heights)[0]
 
         holder, record, top = swarm.holder, swarm.record, int(heights.argmax())
@@ -73,8 +72,14 @@ class Filter:
         swarm.history[iteration] = heights[top], effective_size(weights)
         particles = resample(self.ranks, particles, weights, self.uniforms[iteration])
         done = iteration + 1 == self.iterations
-        return replace(
-            swarm, particles=particles, holder=holder, record=record, iteration=iteration + 1, done=done
+        return Swarm(
+            particles=particles,
+            records=swarm.records,
+            history=swarm.history,
+            holder=holder,
+            record=record,
+            iteration=iteration + 1,
+            done=done,
         )
 
     def describe(self, swarm: Swarm) -> str:
@@ -85,6 +90,19 @@ class Filter:
         return Outcome(best, traces=dict(zip(TRACES, swarm.history.T, strict=True)))
 
 
+@kernel
+def _jitter(normals: Array, scale: float, particles: Array, half_precision: Array) -> Array:
+    """Turn `normals` into the jittered particles; returns how far each log prior is below its top."""
+    penalties = np.empty(len(normals))
+    for i in range(len(normals)):
+        total = 0.0
+        for j in range(len(half_precision)):
+            normals[i, j] = particles[i, j] + scale * normals[i, j]
+            total += half_precision[j] * normals[i, j] ** 2
+        penalties[i] = total
+    return penalties
+
+
 class _Turns:
     """The log-likelihood of this rank's particles, with the team's bands of pairs taken in turns.
 
@@ -93,21 +111,27 @@ class _Turns:
     """
 
     def __init__(self, model: Model, count: int) -> None:
-        self.likelihood, self.sigma, self.team = model.likelihood, model.sigma, model.likelihood.pairs.team
-        held = self.team.max(sum(len(block.rows) for block in self.likelihood.pairs.blocks))
-        sizes = [size for size in range(2, self.team.size + 1) if self.team.size % size == 0]
-        self.circle = self.team.teams(max((size for size in sizes if size * held <= _POOLED), default=1))
-        self.blocks = [block for blocks in self.circle.objects(self.likelihood.compiled) for block in blocks]
-        self.counts = self.team.allgather(np.array([count]))
+        likelihood, team = model.likelihood, model.likelihood.pairs.team
+        held = team.max(sum(len(block.rows) for block in likelihood.pairs.blocks))
+        sizes = [size for size in range(2, team.size + 1) if team.size % size == 0 and size * held <= _POOLED]
+        self.team, self.circle = team, team.teams(max(sizes, default=1))
+        self.blocks = [block for blocks in self.circle.objects(likelihood.compiled) for block in blocks]
+        self.counts = team.allgather(np.array([count]))
+        self.sigma, self.redundancy = np.full(self.counts.sum(), model.sigma), likelihood.redundancy
+        self.top = float(likelihood.normalised(np.array(0.0), np.array(model.sigma)))
 
     def __call__(self, parameters: Array) -> Array:
+        if self.team.size == 1:
+            return self.top - self._penalties(parameters, self.blocks) / self.redundancy
         table, size = self.team.allgather(parameters, self.counts), self.circle.size
-        penalties = np.zeros(len(table))
+        penalties = np.empty(len(table))
         for first in range(min(size, len(table))):
-            share = np.ascontiguousarray(table[first::size])
-            sigma, sums = np.full(len(share), self.sigma), np.zeros(len(share))
-            for block in self.blocks[(first + self.circle.rank) % size :: size]:
-                add_penalties(block, share, sigma, sums)
-            penalties[first::size] = sums
-        penalties = self.team.reduce_scatter(penalties, self.counts) / self.likelihood.redundancy
-        return self.likelihood.normalised(penalties, np.array(self.sigma))
+            blocks = self.blocks[(first + self.circle.rank) % size :: size]
+            penalties[first::size] = self._penalties(np.ascontiguousarray(table[first::size]), blocks)
+        return self.top - self.team.reduce_scatter(penalties, self.counts) / self.redundancy
+
+    def _penalties(self, parameters: Array, blocks: list[Any]) -> Array:
+        sums = np.zeros(len(parameters))
+        for block in blocks:
+            add_penalties(block, parameters, self.sigma, sums)
+        return sums

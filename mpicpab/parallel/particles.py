@@ -2,6 +2,7 @@
 
 One Allgather shares the log-weights. Every rank then derives the same ancestors, so one Alltoallv can
 push each survivor, once, to each rank that needs it. No rank pulls and none is a hub.
+Every rank repeats this work, so it is compiled: a run of NumPy calls costs more than 8 ranks can hide.
 """
 
 import math
@@ -12,17 +13,30 @@ from mpicpab.arrays import Array
 from mpicpab.jit import kernel
 from mpicpab.parallel.ranks import Ranks
 
+_NEGLIGIBLE = -100.0  # a log-weight this far below the top counts as no weight
 
+
+@kernel(fastmath={"reassoc", "nsz"})
 def normalise(log_weights: Array) -> tuple[Array, float]:
     """Weights that sum to one, and the log of their mean before."""
-    top = log_weights.max()
-    weights = np.exp(log_weights - top)
-    total = weights.sum()
-    return weights / total, float(top + math.log(total / len(weights)))
+    top, total, weights = -math.inf, 0.0, np.zeros(len(log_weights))
+    for value in log_weights:
+        top = value if value > top else top
+    for i in range(len(weights)):
+        if not log_weights[i] - top < _NEGLIGIBLE:
+            weights[i] = math.exp(log_weights[i] - top)
+            total += weights[i]
+    for i in range(len(weights)):
+        weights[i] /= total
+    return weights, top + math.log(total / len(weights))
 
 
+@kernel(fastmath={"reassoc", "nsz"})
 def effective_size(weights: Array) -> float:
-    return float(1 / (weights @ weights))
+    total = 0.0
+    for i in range(len(weights)):
+        total += weights[i] ** 2
+    return 1 / total
 
 
 def resample(ranks: Ranks, particles: Array, weights: Array, uniform: float) -> Array:
@@ -44,8 +58,10 @@ def _plan(weights: Array, uniform: float, counts: Array, rank: int) -> tuple[Arr
     ticks = np.empty(total, np.int64)
     running = 0
     for i in range(total):
-        running += int(weights[i] * 2.0**32)
+        running += int(weights[i] * 2.0**32) if weights[i] > 0 else 0
         ticks[i] = running
+    if not 2**31 < running < 2**33:  # the search below would run off the end
+        raise ValueError("the weights do not sum to one")
     spacing = running / total
 
     send = np.empty(counts[rank] + len(counts), np.int64)

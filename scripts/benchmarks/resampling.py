@@ -3,7 +3,7 @@
 There are 1,000 particles of 58 numbers. Ours are pushed by one Alltoallv; the baseline pulls each from its
 owner. Both first share the weights by one Allgather, which the times include and the counts leave out.
 Counts are those of the busiest rank. "Nearly even" weights keep half the effective sample size.
-On 256 pairs an iteration is the mean of the first 25. [Scaling](scaling.md) gives
+An iteration is the second, or on 256 pairs the mean of the 2nd to the 26th. [Scaling](scaling.md) gives
 the model's method and the network that it assumes.
 """
 
@@ -18,7 +18,7 @@ from mpicpab.arrays import Array
 from mpicpab.parallel.particles import normalise, resample
 from mpicpab.parallel.ranks import Ranks
 from scripts.benchmarks.harness import Row, duration, worker
-from scripts.scaling.workloads import PARTICLES, WORKLOADS, paper_filter, timed
+from scripts.scaling.workloads import PARTICLES, WORKLOADS, timed
 
 DIM, UNIFORM = 58, 0.5
 LOG_WEIGHTS = {
@@ -93,11 +93,9 @@ def rows() -> Iterator[Row]:
 
 def time_filter(ranks: Ranks, name: str) -> list[float]:
     """An iteration on the root alone and on all the ranks, in turn."""
-    from scripts.scaling.model import ROUNDS, STEPS, run
+    from scripts.scaling.model import ROUNDS, STEPS, iterations
 
-    alone, together = (
-        partial(run, name, paper_filter(each, name == "pf-dense")) for each in (Ranks(), ranks)
-    )
+    alone, together = iterations(name, Ranks()), iterations(name, ranks)
     least = np.full(2, np.inf)
     for _ in range(ROUNDS[name] + 2):
         start = time.perf_counter()

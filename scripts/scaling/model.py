@@ -15,11 +15,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from mpicpab.arrays import Array
-from mpicpab.inference.pf import Filter
 from mpicpab.parallel.ranks import Ranks
 from scripts.benchmarks.harness import duration
 from scripts.scaling.rehearsal import Tape, play
-from scripts.scaling.workloads import paper_filter
+from scripts.scaling.workloads import Work, paper_filter
 
 Replay = Callable[[], Array]
 STEPS = {"pf": 25, "pf-dense": 1}  # iterations in a run: few, so that some runs meet no busy spell
@@ -39,7 +38,8 @@ class Network:
 
     def seconds(self, size: int, messages: Array, sent: Array) -> float:
         """Of a run of collectives, from what each rank sent in each, (ranks, collectives)."""
-        busiest = (messages * self.message + sent * min(size, self.ranks_a_node) / self.link).max(axis=0)
+        by_node = np.add.reduceat(sent, np.arange(0, size, self.ranks_a_node))
+        busiest = messages.max(axis=0) * self.message + by_node.max(axis=0) / self.link
         return float(np.sum((busiest > 0) * (self.call + math.ceil(math.log2(size)) * self.hop) + busiest))
 
 
@@ -54,18 +54,25 @@ class Estimate:
         return self.compute + self.network
 
 
-def run(workload: str, stage: Filter, after_each: Callable[[], None] = lambda: None) -> None:
-    swarm = stage.start()
-    for _ in range(STEPS[workload]):
-        swarm = stage.step(swarm)
-        after_each()
+def iterations(workload: str, ranks: Ranks, after_each: Callable[[], None] = lambda: None) -> Work:
+    """The iterations that follow the first, which alone scores draws of the prior."""
+    stage = paper_filter(ranks, dense=workload == "pf-dense")
+    first = stage.step(stage.start())
+
+    def work() -> None:
+        swarm = first
+        for _ in range(STEPS[workload]):
+            swarm = stage.step(swarm)
+            after_each()
+
+    return work
 
 
 def estimate(workload: str, sizes: Sequence[int]) -> dict[int, Estimate]:
     """The modelled time of an iteration on each number of ranks."""
 
     def prepare(ranks: Ranks, tape: Tape) -> Replay:
-        work = partial(run, workload, paper_filter(ranks, dense=workload == "pf-dense"), tape.mark)
+        work = iterations(workload, ranks, tape.mark)
         tape.answers.clear()
         if ranks.size > 1:
             work()

@@ -57,3 +57,8 @@ def test_weights_far_below_underflow_are_normalised():
     np.testing.assert_allclose(weights, softmax(log_weights))
     assert log_mean == pytest.approx(logsumexp(log_weights) - np.log(3), abs=1e-9)
     assert effective_size(np.full(8, 1 / 8)) == pytest.approx(8)
+
+
+def test_weights_that_are_not_numbers_are_refused():
+    with pytest.raises(ValueError, match="sum to one"):
+        resample(Ranks(), np.arange(3.0), normalise(np.array([0, np.nan, 1]))[0], 0.5)
