@@ -7,6 +7,7 @@ from mpicpab.io.labels import side, words
 from mpicpab.io.tables import Table
 
 _AXES = {"x": 0, "y": 1, "z": 2, "col": 0, "column": 0, "row": 1}
+_SIDED = {axis + end[0]: [axis, end] for axis in "xyz" for end in ("source", "target")}  # xs, ys, xt, yt
 # Words that mark a measure of a point, and not its place. Feret is one of ImageJ's.
 _MEASURES = {"unc", "uncertainty", "err", "error", "sd", "std", "sigma", "var", "cov", "weight", "feret"}
 _NAME_LABELS = ("name", "names", "label", "landmark", "point", "id")
@@ -50,7 +51,7 @@ def coordinates(table: Table, sets: int, ndim: int | None = None, skip: int | No
             found = []
     elif table.header:
         found = _by_side(table.header, candidates) if sets == 2 else candidates
-        if all(words(table.header[i])[:1] == ["axis"] for i in found):  # napari lists z, y, x
+        if _array_axes([table.header[i] for i in found]):
             found = found[::-1]
     else:
         found = _without_index(table, candidates, sets, ndim)
@@ -80,6 +81,7 @@ def _axis_groups(table: Table, candidates: list[int]) -> list[list[int]]:
     labels = [words(label) for label in table.header or ()]
     if ["x"] not in labels:  # ImageJ's centres of mass
         labels = [[label[0][0]] if label in (["xm"], ["ym"]) else label for label in labels]
+    labels = [_SIDED.get("".join(label), label) for label in labels]
     for i, label in enumerate(labels):
         axes = [word for word in label if word in _AXES]
         if len(axes) == 1 and (i in candidates or (i not in table.numeric and _MEASURES.isdisjoint(label))):
@@ -93,6 +95,13 @@ def _axis_groups(table: Table, candidates: list[int]) -> list[list[int]]:
         raise InputError(f"{table.path}: the columns {found} lack an x or a y; list them all with --columns")
     order = sorted(whole, key=lambda key: (side(" ".join(key)), [word for word in key if word.isdecimal()]))
     return [[whole[key][axis] for axis in sorted(whole[key])] for key in order]
+
+
+def _array_axes(header: list[str]) -> bool:
+    """napari and scikit-image list z, y, x, from 0. MATLAB's centroids count from 1, and are x first."""
+    labels = list(map(words, header))
+    stem = "centroid" if ["centroid", "0"] in labels else "axis"
+    return all(label[:1] == [stem] for label in labels)
 
 
 def _by_side(header: list[str], candidates: list[int]) -> list[int]:

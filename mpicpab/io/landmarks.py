@@ -12,6 +12,7 @@ from mpicpab.errors import InputError
 from mpicpab.io import columns as roles
 from mpicpab.io.arrays import PathLike, dataset_names, is_array_file, open_array, reading
 from mpicpab.io.dialects import SLICER_HEADER, read_point_table
+from mpicpab.io.tables import Table
 
 MAX_POINTS = 10**8
 
@@ -121,6 +122,7 @@ def _read_text(
     path: PathLike, sets: int, columns: str | None, uncertainty: str | None, ndim: int | None
 ) -> _Rows:
     table, flags = read_point_table(path)
+    _check_first_row(table)
     width, in_use = len(table.rows[0]), np.array(flags)
     spread = _spread_column(table.header, width, uncertainty, path)
     if columns:
@@ -133,6 +135,16 @@ def _read_text(
     values[in_use] = active.numbers(picked + spread)
     names = roles.names(table, picked + spread)
     return _Rows(path, np.array(table.lines), values, in_use, names, anatomical=table.header is SLICER_HEADER)
+
+
+def _check_first_row(table: Table) -> None:
+    """pandas labels two columns 0 and 1, and gives every real number a point."""
+    first, *rest = table.rows[:100]
+    if not table.header and first == ["0", "1"] and rest and all("." in cell for row in rest for cell in row):
+        raise InputError(
+            f"{table.path}, row {table.lines[0]}: cannot tell whether 0, 1 is a point or the columns' "
+            "labels; write x, y for labels, or 0.0, 1.0 for a point"
+        )
 
 
 def _read_array(

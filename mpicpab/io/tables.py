@@ -126,8 +126,7 @@ def parse_table(text: str, path: PathLike) -> Table:
         raise InputError(f"{path} has no rows")
     numeric = _numeric_columns([cells for _, cells in body[:_SAMPLE]])
     header, body = _behead(body, numeric)
-    while numeric and len(body) > 1 and _is_footer(body[-1][1], numeric):
-        body.pop()
+    body = _without_footers(body, numeric)
     if not body:
         raise InputError(f"{path} has a header but no rows of numbers")
     width = median_high(len(cells) for _, cells in body[:_SAMPLE])
@@ -237,6 +236,15 @@ def _widened(header: list[str], body: list[Line], width: int, path: PathLike) ->
 
 def _counts_up(body: list[Line], column: int) -> bool:
     return all(cells[column : column + 1] == [str(i + 1)] for i, (_, cells) in enumerate(body[:5]))
+
+
+def _without_footers(body: list[Line], numeric: list[int]) -> list[Line]:
+    end = len(body)
+    while numeric and end > 1 and _is_footer(body[end - 1][1], numeric):
+        end -= 1
+    # These come with other summaries. Alone they name a landmark: Sd is the supradentale.
+    alone = end == len(body) - 1 and any(cell.lower() in ("sd", "min", "max") for cell in body[end][1][:2])
+    return body if alone else body[:end]
 
 
 def _is_footer(cells: list[str], numeric: list[int]) -> bool:

@@ -42,6 +42,9 @@ def file(tmp_path):
         ",0,1,2,3\n" + prefixed("0,", "1,", "2,"),
         '"sx" "sy" "tx" "ty"\n' + prefixed('"1",', '"2",', '"3",').replace(",", " "),
         "Fixed Y,Fixed X,Moving Y,Moving X\n22.5,11,20,10.5\n-4,33,-4.25,30\n1190,8.75,1200.5,7\n",
+        "xs,xt,ys,yt\n10.5,11,20,22.5\n30,33,-4.25,-4\n7,8.75,1200.5,1190\n",
+        prefixed("Na,", "Pr,", "Sd,"),
+        prefixed("a,", "b,", "c,") + "Min,7,-4.25,8.75,-4\nMax,30,1200.5,33,1190\n",
         "source,,target,\nx,y,x,y\n" + ROWS,
         prefixed(
             "Pt-0,true,", "Pt-1,false,1,2,3,4\nPt-2,TRUE,", "Pt-3,true,1,2,Infinity,Infinity\nPt-4,true,"
@@ -59,6 +62,8 @@ def test_a_table_gives_the_same_pairs_however_it_was_saved(text, file):
         " ,Area,Mean,X,Y\n1,0,12,10.5,20\n2,0,99,30,-4.25\n3,0,7,7,1200.5\n",
         "point\n3\n10.5 20\n30 -4.25\n7\t1200.5\n",
         "index,axis-0,axis-1\n0,20,10.5\n1,-4.25,30\n2,1200.5,7\n",
+        "label,centroid-0,centroid-1\n1,20,10.5\n2,-4.25,30\n3,1200.5,7\n",
+        "Centroid_1,Centroid_2\n10.5,20\n30,-4.25\n7,1200.5\n",
         "row,col\n20,10.5\n-4.25,30\n1200.5,7\n",
     ],
 )
@@ -75,6 +80,7 @@ def test_one_set_of_points_is_found_among_other_columns(text, file):
         (HEADER + ROWS.replace("30", ""), "row 3: column 'source_x' is empty"),
         (HEADER + ROWS + "1,2,3,4,5\n", "row 5: 5 cells"),
         ("a;b;c;d\n1.200;5;6;7\n8;9;10;11\n", "decimals or grouped thousands"),
+        ("0,1\n10.5,20.0\n30.0,-4.25\n", "row 1: cannot tell whether 0, 1 is a point"),
         ("x,y\n1,2\n3,4\n", "give the target's file too"),
         ("a,b,c,d,e\n1.5,2,3,4,5\n6,7,8,9,1\n", "--columns"),
         ("point\n4\n1 2\n3 4\n", "says that it has 4 points, but has 2"),
