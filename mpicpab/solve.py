@@ -65,15 +65,14 @@ def work(arguments: argparse.Namespace, job: "Job") -> None:
     solution = solve_on(ranks, matrix, rhs, start, SolveOptions.from_flags(arguments), True, job.progress)
     write_solution(solution, arguments.out, paths)
     if not solution.converged:
-        raise Failure(f"{solution}; {arguments.out} holds where it got to")
+        lack = f"; {solution.lack}" if solution.lack else ""
+        raise Failure(f"{solution}; {arguments.out} holds where it got to{lack}")
     job.say(f"{size:,} unknowns; {solution}")
     if solution.lack:
         job.say(solution.lack)
     else:
         largest = ranks.max([solution.sd.max(initial=0), abs(solution.mean).max(initial=0)])
         job.say("largest standard deviation {:.2e}, beside a largest unknown of {:.2e}".format(*largest))
-    if solution.caveat:
-        job.say(solution.caveat)
     job.say(f"wrote {arguments.out}")
 
 

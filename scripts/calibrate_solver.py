@@ -81,6 +81,8 @@ def cases(matrices: dict[str, Any], rng: np.random.Generator, **keywords: Any) -
         for kind, rhs, truth in problems(matrix, rng):
             for rtol in TOLERANCES:
                 solution = solve(matrix, rhs, rtol=rtol, **keywords)
+                if solution.lack and keywords.get("maxiter") is not None:
+                    continue
                 low, high = solution.interval(0.95)
                 error = np.linalg.norm(solution.mean - truth) or np.finfo(float).tiny
                 coverage = np.mean((low <= truth) & (truth <= high))
@@ -90,7 +92,7 @@ def cases(matrices: dict[str, Any], rng: np.random.Generator, **keywords: Any) -
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="of the matrices, the problems and the draws")
-    parser.add_argument("--maxiter", type=int, help="cut every solve short")
+    parser.add_argument("--maxiter", type=int, help="cut every solve short, and count those with error bars")
     keywords = vars(parser.parse_args())
     rng = np.random.default_rng(keywords["seed"])
     print(

@@ -1,7 +1,7 @@
 """Matrix Market files. scipy parses them, once they have passed the checks that it leaves out.
 
-By itself it reads 1,5 or 1.5D+03 up to the odd character, takes memory on the header's word, and can crash
-on a last line with no end.
+By itself it reads 1,5, 1.5D+03 or 1.5-105 up to the odd character, takes memory on the header's word,
+and can crash on a last line with no end.
 """
 
 import bz2
@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from mpicpab.arrays import Array
 from mpicpab.errors import InputError
 from mpicpab.io.arrays import PathLike
 
@@ -63,15 +64,16 @@ def _copy_numbers(path: PathLike, file: BinaryIO, text: BinaryIO, expected: int,
     allowed = b"0123456789+- \t\r\n" + (b"" if integers else b".eE")
     found = 0
     while found <= expected and (chunk := file.read(_CHUNK) + file.readline(_CHUNK)):
-        if odd := chunk.translate(None, allowed):
-            word = re.findall(rb"\S{0,40}%s\S{0,40}" % re.escape(odd[:1]), chunk)[0].decode(errors="replace")
+        codes = np.frombuffer(chunk, np.uint8)
+        ink = codes > ord(" ")
+        if odd := chunk.translate(None, allowed)[:1] or _inner_sign(codes, ink):
+            word = re.findall(rb"\S{0,40}%s\S{0,40}" % re.escape(odd), chunk)[0].decode(errors="replace")
             kind = "a whole number, as its header says" if integers else "a finite number such as -1.5e3"
             raise InputError(f"{path} holds {word!r}, which is not {kind}")
         if _ends_inside_a_number(chunk):
             raise InputError(f"{path} seems truncated in its last number; if it is whole, end that line")
-        ink = np.frombuffer(chunk, np.uint8) > ord(" ")
         found += int(ink[0]) + int(np.count_nonzero(ink[1:] > ink[:-1]))
-        text.write(chunk.replace(b" +", b" ") if b"+" in chunk else chunk)
+        text.write(chunk.replace(b"+", b""))  # scipy refuses a leading one, and an exponent needs none
     if found < expected:
         raise InputError(
             f"{path} is truncated: its header promises {expected:,} numbers, and {found:,} follow"
@@ -79,6 +81,13 @@ def _copy_numbers(path: PathLike, file: BinaryIO, text: BinaryIO, expected: int,
     if found > expected:
         raise InputError(f"{path} is too long: its header promises only {expected:,} numbers")
     text.write(b"\n")
+
+
+def _inner_sign(codes: Array, ink: Array) -> bytes:
+    """The first sign inside a number, with the byte before it. Fortran writes 1.5e-105 as 1.5-105."""
+    signs = np.flatnonzero(((codes[1:] == ord("-")) | (codes[1:] == ord("+"))) & ink[:-1])
+    inner = signs[codes[signs] | 32 != ord("e")]
+    return codes[inner[0] : inner[0] + 2].tobytes() if len(inner) else b""
 
 
 def _ends_inside_a_number(chunk: bytes) -> bool:

@@ -32,7 +32,7 @@ def write_solution(solution: Solution, path: PathLike, inputs: dict[str, str]) -
                 "converged",
                 "residual",
                 "trouble",
-                "caveat",
+                "lack",
                 "degrees_of_freedom",
             ):
                 file.attrs[name] = getattr(solution, name)

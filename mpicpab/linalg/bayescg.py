@@ -45,11 +45,11 @@ class BayesCG(Iteration):
         return s if isinstance(self.prior, Inverse) else self.prior.times(self.operator.adjoint_times(s))
 
     def _resume(self, residual: Array) -> None:
-        self._r = np.array(residual)
+        self.r = np.array(residual)
         if self.steps and self._reorthogonalise:
-            self._settle(self._coordinates(self._r))
-        self._s = self._r.copy()
-        self.norms = self.layout.norms(self._r)
+            self._settle(self._coordinates(self.r))
+        self._s = self.r.copy()
+        self.norms = self.layout.norms(self.r)
 
     def converge(self, targets: Array | float, limit: int) -> bool:
         """With a direction for every unknown no step is left, but each restart refines the answer."""
@@ -64,7 +64,7 @@ class BayesCG(Iteration):
         for _ in range(3 * self._reorthogonalise):
             if not abs(drift) > _DRIFT * math.sqrt(abs(sq)):
                 break
-            before, overlaps = sq, self._coordinates(q, self._r)
+            before, overlaps = sq, self._coordinates(q, self.r)
             self._s[:, 0] -= overlaps[0] @ self.directions[: self.steps]
             self._settle(overlaps[1:])
             u, q, (sq, sr, qr, qq, rr, ss, drift) = self._measure()
@@ -78,7 +78,7 @@ class BayesCG(Iteration):
         # The next residual's products follow from this one's, so a step needs one reduction.
         alpha = sr / sq
         beta = (qr - alpha * qq) / sq
-        vectors = (a.reshape(-1) for a in (self.x, self._r, self._s, u, q, self._sketch))
+        vectors = (a.reshape(-1) for a in (self.x, self.r, self._s, u, q, self._sketch))
         stored = self.directions[self.steps], self.factor[self.steps]
         _move(*vectors, *stored, alpha, beta, 1 / math.sqrt(sq), self._random.normal())
         self.norms = np.array([math.sqrt(max(rr - alpha * (2 * qr - alpha * qq), 0.0))])
@@ -86,7 +86,7 @@ class BayesCG(Iteration):
     def _measure(self) -> tuple[Array, Array, list[float]]:
         u = self.lift(self._s)
         q = self.operator.times(u)
-        sums = _products(self._s.reshape(-1), q.reshape(-1), self._r.reshape(-1), self._sketch)
+        sums = _products(self._s.reshape(-1), q.reshape(-1), self.r.reshape(-1), self._sketch)
         return u, q, self.layout.ranks.sum(sums).tolist()
 
     def _coordinates(self, *vectors: Array) -> Array:
@@ -97,7 +97,7 @@ class BayesCG(Iteration):
         """Meet again the observations that rounding has disturbed, which no later direction would."""
         change = (unmet[0] @ self.factor[: self.steps])[:, None]
         self.x += change
-        self._r -= self.operator.times(change)
+        self.r -= self.operator.times(change)
 
     def _check_curvature(self, sq: float, ss: float) -> None:
         if sq < -1e-12 * self._largest * ss:

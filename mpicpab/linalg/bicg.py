@@ -30,7 +30,7 @@ class BiCG(Iteration):
         self._vectors = aligned_zeros((7, count + ghosts, width))
         self._used = self._vectors[:, :count, : self._columns]
         self._scalars = np.zeros((1, width))
-        self.x = self._used[X]
+        self.x, self.r = self._used[X], self._used[R]
         self._patience = 200 + 30 * math.isqrt(operator.layout.size)
         super().__init__(operator, rhs, start)
 

@@ -26,7 +26,7 @@ class CG(Iteration):
         self._vectors = aligned_zeros((4, count + ghosts, width))
         self._scalars = np.zeros((4, width))
         self._used = self._vectors[:, :count, : self._columns]
-        self.x = self._used[X]
+        self.x, self.r = self._used[X], self._used[R]
         super().__init__(operator, rhs, start)
 
     def _resume(self, residual: Array) -> None:

@@ -21,24 +21,26 @@ _DRIFT = 1e-13  # what rounding leaves in an unknown that has long converged, re
 _EPSILON = np.finfo(float).eps
 
 
-def error_bars(system: System, method: Method, run: Iteration) -> tuple[LowRank, bool]:
-    """The covariance of the error where `run` stands, and whether looking ahead along `run` settled."""
+def error_bars(system: System, method: Method, run: Iteration) -> LowRank | None:
+    """The covariance of the error where `run` stands. None if the look ahead is cut short."""
     layout, draws = system.layout, system.options.draws
     factor = np.empty((layout.count, 1 + draws))
     shift, probes = factor[:, :1], factor[:, 1:]
     _probe(system, method, run.steps, probes)
-    shift[:], error_per_residual, settled = _look_ahead(system, method, run)
-    length = layout.norms(shift)[0]
-    probes *= max(length, error_per_residual * run.norms[0]) / (np.linalg.norm(layout.norms(probes)) or 1)
+    sentinel = Sentinel(system, method)
+    if (moved := _look_ahead(system, run, sentinel)) is None:
+        return None
+    shift[:] = moved
+    length, hidden = layout.norms(shift)[0], sentinel.hidden(run.r)
+    probes *= max(length, hidden) / (np.linalg.norm(layout.norms(probes)) or 1)
     left = run.residual()
-    left_norm = layout.norms(left)[0]
-    if left_norm < 2 * run.norms[0] or error_per_residual * left_norm < _SETTLED * length:
+    if sentinel.hidden(left) < max(2 * hidden, _SETTLED * length):
         shift += np.copysign(_DRIFT * run.x, shift)
     else:
         unseen = _rounding(system, method, run, left)
         shift += unseen[:, :1]
         factor = np.hstack([factor, unseen[:, 1:] / np.sqrt(draws)])
-    return LowRank(layout, factor, draws), settled
+    return LowRank(layout, factor, draws)
 
 
 def _probe(system: System, method: Method, steps: int, out: Array) -> None:
@@ -54,11 +56,10 @@ def _probe(system: System, method: Method, steps: int, out: Array) -> None:
     np.divide(probes.x, np.where(lengths > 0, lengths, 1.0), out=out)
 
 
-def _look_ahead(system: System, method: Method, run: Iteration) -> tuple[Array, float, bool]:
-    """How far the iterate goes on to move, what error a unit of residual may hide, and whether it settled."""
+def _look_ahead(system: System, run: Iteration, sentinel: Sentinel) -> Array | None:
+    """How far the iterate goes on to move, if it settles."""
     norms, start, first = system.layout.norms, run.x.copy(), run.true_norms[0]
     limit = run.steps + 3 * system.limit() + 2 * _FIRST_LEG
-    sentinel = Sentinel(system, method)
     system.follow(run, "error bars, looking ahead", system.rhs_norm)
     shift, aim = np.zeros(start.shape), _FULL_FALL * first
     while True:
@@ -67,14 +68,20 @@ def _look_ahead(system: System, method: Method, run: Iteration) -> tuple[Array, 
         before, shift = shift, run.x - start
         allowed = _SETTLED * norms(shift)[0]
         slowed = arrived or (norms(shift - before)[0] <= allowed and run.norms[0] <= _SOME_FALL * first)
-        exhausted = run.trouble == ROUNDING or run.norms[0] <= run.floors[0]
         cut_short = run.trouble or run.steps >= limit
-        if slowed or exhausted or cut_short:
-            error_per_residual = sentinel.error_per_residual(run.steps + _FIRST_LEG)
-            settled = bool(exhausted or (slowed and error_per_residual * run.norms[0] <= allowed))
-            if settled or cut_short:
-                return shift, error_per_residual, settled
-            aim = 0.3 * run.norms[0] * max(allowed / (error_per_residual * run.norms[0]), _FULL_FALL)
+        if slowed or cut_short:
+            sentinel.advance(run.steps + _FIRST_LEG)
+            if sentinel.trouble:
+                run.trouble = sentinel.trouble
+                return None
+            hidden, allowed = sentinel.hidden(run.r), max(allowed, _EPSILON * norms(run.x)[0])
+            if run.trouble == ROUNDING or (slowed and hidden <= allowed):
+                return shift
+            if cut_short:
+                return None
+            aim = 0.3 * run.norms[0] * max(allowed / hidden, _FULL_FALL)
+            # The floor follows the largest rows, and far below it small rows may not yet have begun.
+            run.floors = np.minimum(run.floors, aim)
 
 
 def _rounding(system: System, method: Method, run: Iteration, left: Array) -> Array:

@@ -28,10 +28,11 @@ class Stalled(Exception):
 class Iteration:
     """Solves A x = rhs for each column of a block, (count, k), from `start`.
 
-    A method supplies `step` and `_resume`, and keeps `x` and its running residual `norms` up to date.
+    A method supplies `step` and `_resume`, and keeps `x`, its running residual `r` and `norms` up to date.
     """
 
     x: Array
+    r: Array
     norms: Array
 
     def __init__(self, operator: Operator, rhs: Array | float, start: Array) -> None:

@@ -28,7 +28,7 @@ class Lifted(Iteration):
 
     def _resume(self, residual: Array) -> None:
         self._inner = self._method(residual, np.zeros(residual.shape))
-        self.norms = self._inner.norms
+        self.r, self.norms = self._inner.r, self._inner.norms
 
     def step(self) -> None:
         try:

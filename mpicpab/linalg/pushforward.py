@@ -36,12 +36,12 @@ class FixedPoint(Iteration):
         self._ceiling = _CEILING * self.norms[0]
 
     def _resume(self, residual: Array) -> None:
-        self._residual, self.norms = residual, self.layout.norms(residual)
+        self.r, self.norms = residual, self.layout.norms(residual)
 
     def step(self) -> None:
         if not self.norms[0] <= self._ceiling:
             raise Stalled("the iteration diverges")
-        self.x = self._update(self.x, self._residual)
+        self.x = self._update(self.x, self.r)
         self._resume(self.residual())
 
 

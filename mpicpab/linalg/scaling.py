@@ -17,7 +17,11 @@ def jacobi_weights(operator: Operator) -> Array:
 
 def unit_diagonal(operator: Operator) -> Array:
     """The units of the unknowns, (count, 1), in which the matrix has a unit diagonal."""
-    return np.sqrt(abs(jacobi_weights(operator)))[:, None]
+    if operator.diagonal is not None:
+        return np.sqrt(abs(jacobi_weights(operator)))[:, None]
+    # The rows' lengths stand in for an unknown diagonal, and a few random products show them.
+    squares = np.mean(operator.times(operator.layout.noise("rows", 8)) ** 2, axis=1, keepdims=True)
+    return np.where(squares == 0, 1.0, squares) ** -0.25
 
 
 def cg_weights(operator: Operator, preconditioner: str) -> Array:

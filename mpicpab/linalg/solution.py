@@ -33,8 +33,6 @@ class Solution:
         self.mean_rows, self._covariance = answer.mean, answer.covariance
         #: Why there are no error bars.
         self.lack = answer.lack
-        #: Why the default error bars may not hold this time.
-        self.caveat = answer.caveat
         self._variance: Array | None = None
         if answer.covariance and self.options.draws:
             try:

@@ -51,8 +51,6 @@ def solve(
     solution = solve_on(Ranks(comm), A, b, x0, SolveOptions.from_keywords(named | keywords), local)
     if not solution.converged and maxiter is None:
         warnings.warn(repr(solution), RuntimeWarning, stacklevel=2)
-    elif solution.converged and solution.caveat:
-        warnings.warn(solution.caveat, RuntimeWarning, stacklevel=2)
     return solution
 
 

@@ -68,7 +68,6 @@ class Answer:
     trouble: str
     covariance: Covariance | None = None
     lack: str = "there are no error bars with draws=0"
-    caveat: str = ""  # why the error bars may not hold
 
     @classmethod
     def of(cls, method: str, iteration: Iteration) -> "Answer":

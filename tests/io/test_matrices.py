@@ -79,6 +79,8 @@ def test_each_rank_gets_its_rows_of_every_format(ranks, shared_path):
         SYMMETRIC + "2 2 3\n1 1 4\n1 2 -1.5\n2 2 3 ",
         (SYMMETRIC + "% a title\n\n 2  2  3\n1\t1\t4\n\n2 1 -15E-1\n2 2 3\n\n").replace("\n", "\r\n"),
         "\ufeff" + SYMMETRIC + "2 2 3\n1 1 +4\n2 1 -1.5\n2 2 3\n",
+        SYMMETRIC + "2 2 3\n1\t1\t+0.4e+1\n2 1 -1.5\n2 2 3\n",
+        "%%MatrixMarket matrix array real symmetric\n2 2\n+4\n-1.5\n+3\n",
         "%%MatrixMarket MATRIX Array Real Symmetric\n2 2\n4\n-1.5\n3\n",
     ],
 )
@@ -98,6 +100,7 @@ def test_matrix_market_files_as_people_save_them(ranks, tmp_path, text):
         (GENERAL + "2 2 2\n1 1 4\n3 2 3\n", "cannot read"),
         (GENERAL + "2 2 2\n1 1 4,5\n2 2 3\n", "'4,5'"),
         (GENERAL + "2 2 2\n1 1 4.0D+03\n2 2 3\n", "'4.0D"),
+        (GENERAL + "2 2 2\n1 1 -4e-1\n2 2 1.5-105\n", "'1.5-105'"),
         (GENERAL + "2 2 2\n1 1 nan\n2 2 3\n", "'nan'"),
         (GENERAL.replace("real", "integer") + "2 2 2\n1 1 4.5\n2 2 3\n", "whole number"),
         (GENERAL.replace("real", "pattern") + "1 1 1\n1 1\n", "pattern"),

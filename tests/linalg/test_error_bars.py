@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from scipy import sparse
+from scipy.sparse.linalg import aslinearoperator
 
 from mpicpab import InputError
 from mpicpab.linalg import error_bars, solve
@@ -41,10 +43,10 @@ def test_the_intervals_allow_for_rounding_where_cg_ends_abruptly():
 
 
 def test_a_short_fixed_look_ahead_would_fail_the_same_check(monkeypatch):
-    def five_steps(system, method, run):
+    def five_steps(system, run, sentinel):
         start = run.x.copy()
         run.advance(0.0, run.steps + 5)
-        return run.x - start, 0.0, True
+        return run.x - start
 
     monkeypatch.setattr(error_bars, "_look_ahead", five_steps)
     assert not holds({"rough": MATRICES["rough"]})
@@ -57,9 +59,27 @@ def test_the_intervals_hold_from_a_start_that_is_already_within_the_tolerance():
     assert np.mean(solution.interval()[0] <= truth) > 0.9
 
 
-def test_a_look_ahead_that_maxiter_cuts_short_says_so():
-    assert "too narrow" in solve(laplacian(1000, 1), white(1000), maxiter=10).caveat
-    assert not solve(laplacian(10), white(100), maxiter=10).caveat
+def test_error_bars_that_maxiter_cuts_short_are_withheld():
+    with pytest.raises(InputError, match="raise maxiter"):
+        solve(laplacian(1000, 1), white(1000), maxiter=10).interval()
+
+
+@pytest.mark.parametrize("maxiter", [3, 30])
+def test_error_bars_that_maxiter_leaves_do_hold(maxiter):
+    assert min(case.coverage for case in cases(MATRICES, np.random.default_rng(5), maxiter=maxiter)) >= 0.9
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        *(sparse.block_diag([stiff * laplacian(15), laplacian(300, 1)]) for stiff in (1e4, 1e12)),
+        aslinearoperator(sparse.block_diag([1e4 * laplacian(15), laplacian(300, 1)])),
+        *(convection(30, speed) + sparse.diags_array(1e20 * (np.arange(900) < 30)) for speed in (0, 0.3)),
+    ],
+)
+def test_large_rows_do_not_hide_the_error_in_small_ones(matrix):
+    low, high = solve(matrix, matrix @ np.ones(matrix.shape[0]), rtol=1e-2).interval()
+    assert np.mean((low <= 1) & (high >= 1)) > 0.9
 
 
 def test_variances_products_and_draws_are_of_one_gaussian():

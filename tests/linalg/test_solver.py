@@ -10,7 +10,7 @@ from mpicpab import InputError
 from mpicpab.linalg import s_statistic, solve, z_statistic
 from mpicpab.linalg.lifted import craig
 from mpicpab.linalg.operators import distribute
-from scripts.matrices import convection, laplacian, saddle
+from scripts.matrices import convection, graph, laplacian, saddle
 from tests.linalg.cases import assert_solved, floating, scattered, white
 
 FORMS = {"sparse": sparse.coo_matrix, "dense": lambda A: A.toarray(), "operator": aslinearoperator}
@@ -25,6 +25,9 @@ METHODS = [
 
 def cycle(size):
     return sparse.csr_array(sparse.eye_array(size, k=1) + sparse.eye_array(size, k=1 - size))
+
+
+CHAIN = graph(300, np.random.default_rng(4), directed=True, shift=1) - cycle(300)  # its rows sum to zero
 
 
 @pytest.mark.parametrize("scale", [1e-14, 1, 1e14])
@@ -116,6 +119,8 @@ def test_random_systems_are_solved_and_left_as_they_were(seed):
         (floating(50), floating(50) @ white(2500), {}, "singular"),
         ([[1, 2], [3, 6]], [1, 1], {}, "singular"),
         ([[1, 2], [3, 6]], [1, 3], {}, "singular"),
+        (CHAIN, CHAIN @ white(300), {"rtol": 1e-2}, "singular"),
+        (np.eye(3), [1, 2, 3], {"preconditioner": LinearOperator((3, 3), np.cumsum)}, "rmatvec"),
         (convection(5, 0.5), white(25), {"method": "cg"}, "positive definite"),
         ([[1, 3], [3, 1]], [1, 0], {"prior": "inverse"}, "positive definite"),
         ([[1, 3], [3, 1]], [1, 0], {"prior": "krylov"}, "positive definite"),
