@@ -43,7 +43,7 @@ def test_rehearsed_ranks_do_the_real_work_and_their_replays_send_the_same():
             assert tape.replay(lambda: stage.step(stage.step(stage.start())))[:, 2].sum() == sent > 0
         return history
 
-    np.testing.assert_allclose(play(6, two_steps)[5], two_steps(Ranks()), rtol=1e-9)
+    np.testing.assert_allclose(play(16, two_steps)[5], two_steps(Ranks()), rtol=1e-9)
 
 
 def test_a_collective_lasts_as_long_as_its_busiest_rank():

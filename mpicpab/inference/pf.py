@@ -23,6 +23,7 @@ from mpicpab.parallel.streams import Streams
 
 TRACES = ("log_posterior", "effective_sample_size")
 _POOLED = 2**19  # the most pairs that a rank holds by pooling: 20 MB
+_FEW = 8  # ranks, over which uneven slices of the particles even out
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,9 +115,11 @@ class _Turns:
         likelihood, team = model.likelihood, model.likelihood.pairs.team
         held = team.max(sum(len(block.rows) for block in likelihood.pairs.blocks))
         sizes = [size for size in range(2, team.size + 1) if team.size % size == 0 and size * held <= _POOLED]
-        self.team, self.circle = team, team.teams(max(sizes, default=1))
-        self.blocks = [block for blocks in self.circle.objects(likelihood.compiled) for block in blocks]
-        self.counts = team.allgather(np.array([count]))
+        circle = team.teams(max(sizes, default=1))
+        self.blocks = [block for blocks in circle.objects(likelihood.compiled) for block in blocks]
+        if circle.size == team.size:  # each has every pair, so the particles need only go round a few
+            circle = team = team.teams(min((size for size in sizes if size >= _FEW), default=team.size))
+        self.team, self.circle, self.counts = team, circle, team.allgather(np.array([count]))
         self.sigma, self.redundancy = np.full(self.counts.sum(), model.sigma), likelihood.redundancy
         self.top = float(likelihood.normalised(np.array(0.0), np.array(model.sigma)))
 

@@ -23,7 +23,7 @@ from scripts.scaling.workloads import Work, paper_filter
 Replay = Callable[[], Array]
 STEPS = {"pf": 25, "pf-dense": 1}  # iterations in a run: few, so that some runs meet no busy spell
 ROUNDS = {"pf": 50, "pf-dense": 3}
-_PATIENCE = 15.0  # seconds of further replays for the ranks that lag
+_PATIENCE = 15.0  # CPU seconds of further replays for the ranks that lag
 
 
 @dataclass(frozen=True)
@@ -93,8 +93,8 @@ def estimate(workload: str, sizes: Sequence[int]) -> dict[int, Estimate]:
 
 def _retry_laggards(table: Array, replays: list[Replay]) -> None:
     """Of many ranks some meet a busy spell in every round. One that truly has more work stays behind."""
-    deadline = time.monotonic() + _PATIENCE
-    while time.monotonic() < deadline:
+    deadline = time.thread_time() + _PATIENCE
+    while time.thread_time() < deadline:
         totals = table[..., 0].sum(axis=1)
         if not len(laggards := np.flatnonzero(totals > 1.01 * np.median(totals))):
             return
