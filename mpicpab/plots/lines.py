@@ -18,9 +18,9 @@ def frame(axes: Axes, view: View) -> None:
 
 
 def before(axes: Axes, scene: Scene, survey: Survey) -> None:
-    _overlay(axes, scene, survey.view, lambda points, inverse=False: points)
-    if not scene.images:
-        frame(axes, survey.view.holding(scene.posterior.space.bounds.T))
+    view = survey.view.holding((scene.images[0].box if scene.images else scene.posterior.space.bounds).T)
+    _overlay(axes, scene, view, lambda points, inverse=False: points)
+    frame(axes, view)
     axes.set(xlabel="position")
 
 

@@ -83,12 +83,14 @@ def _of_image(path: str, layout: Layout, placed: Raster, exif: str | None, job: 
 
 
 def _of_table(path: str, columns: str | None) -> Thumbnail:
-    """Its first column of values, at even positions."""
+    """Its first column of values, at even positions, with a straight line across each gap."""
     series = read_series(path, columns)
-    if not series.values.size or len(series.positions) < 2:
+    present = np.isfinite(series.values[:, :1]).any(axis=1)
+    if present.sum() < 2:
         raise InputError(f"{path} is not a series, which has two or more rows of a position and a value")
-    positions, step = np.linspace(series.positions[0], series.positions[-1], MAX_PIXELS[1], retstep=True)
-    values = np.interp(positions, series.positions, series.values[:, 0])
+    given = series.positions[present]
+    positions, step = np.linspace(given[0], given[-1], MAX_PIXELS[1], retstep=True)
+    values = np.interp(positions, given, series.values[present, 0])
     return Thumbnail(ink_of(values[:, None]), Raster(values.shape, scaling([step], positions[0])))
 
 

@@ -25,7 +25,7 @@ def warp_file(result: str, path: str, out: str, options: WarpOptions, overwrite:
     inputs = [split_dataset(name)[0] for name in (result, path, options.like) if name]
     job.ranks.on_root(lambda: check_output(out, overwrite, inputs))
     direction = Direction(load(result), options.inverse)
-    kind = options.kind or _kind(path, direction.ndim, options)
+    kind = options.kind or _kind(path, out, direction.ndim, options)
     if kind == "points":
         warp = warp_points_file
     elif is_image_file(path) or direction.ndim > 1:
@@ -36,14 +36,14 @@ def warp_file(result: str, path: str, out: str, options: WarpOptions, overwrite:
     return "\n".join([f"Wrote {out}: {first}, taken from the {direction.frames}.", *notes])
 
 
-def _kind(path: str, ndim: int, options: WarpOptions) -> str:
+def _kind(path: str, out: str, ndim: int, options: WarpOptions) -> str:
     if is_array_file(path):
         with open_array(path) as array:
             return "points" if array.shape[1:] == (ndim,) or options.columns else "image"
     if is_image_file(path):
         return "image"
-    if ndim > 1:
-        return "points"
+    if ndim > 1:  # an input that is to become a picture is one, though of a format that is not read
+        return "image" if is_image_file(out) and not is_array_file(out) else "points"
     top = "\n".join(read_text(path).split("\n", _TOP_LINES)[:_TOP_LINES])
     count = len(options.columns.split(",") if options.columns else places(parse_table(top, path)))
     return "series" if count > 1 else "points"

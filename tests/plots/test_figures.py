@@ -141,3 +141,14 @@ def test_a_mistyped_target_does_not_stretch_the_view():
 def test_slices_that_cannot_be_shown_are_refused(ndim, at, message):
     with pytest.raises(InputError, match=message):
         scene_of(known(BOUNDS[:ndim]), at=at)
+
+
+def test_a_series_far_from_the_target_is_shown_before_the_warp(thumbnails):
+    posterior = known(BOUNDS[:1], offset=np.array([500.0]))
+    images, _ = thumbnails(posterior, np.arange(120.0), np.arange(120.0), out_origin=[500])
+    axes = drawn(scene_of(posterior, images, None), "before")[0]
+    positions, heights = map(np.ravel, axes.lines[-2].get_data())
+    shown = positions[np.isfinite(heights)]
+    assert np.allclose([shown.min(), shown.max()], [0, 119], atol=1)
+    assert axes.get_xlim()[0] < 0
+    assert axes.get_xlim()[1] > 619

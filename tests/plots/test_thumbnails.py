@@ -66,7 +66,7 @@ def test_images_of_two_scales_and_a_forgotten_scale(thumbnails):
 
 def test_series_lie_at_their_positions(tmp_path):
     path = tmp_path / "core.csv"
-    path.write_text("depth,dust,salt\n10,0,5\n20,8,1\n50,2,3\n")
+    path.write_text("depth,dust,salt\n10,0,5\n20,8,1\n21,,\n50,2,3\n")
     for columns, expected in ((None, [0, 255, 64]), ("depth,salt", [255, 0, 127])):
         options, job = WarpOptions(columns=columns), Job(Ranks())
         images, _ = read_thumbnails([str(path)] * 2, known(PLANE[:1]), options, job)

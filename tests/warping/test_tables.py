@@ -99,6 +99,12 @@ def test_a_bad_request_is_refused(out, options, message, plane, warp):
         warp(plane, "in.npy", out, **options)
 
 
+def test_an_image_of_another_format_is_not_taken_for_a_table(plane, warp):
+    Path("in.bmp").write_bytes(b"BM\xff\0")
+    with pytest.raises(InputError, match=r"in\.bmp does not end as an image does"):
+        warp(plane, "in.bmp", "out.png")
+
+
 @pytest.mark.mpi
 @pytest.mark.parametrize("count", [1, 50])
 def test_ranks_share_the_points(count, plane, warp, ranks, shared_path):
