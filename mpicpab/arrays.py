@@ -11,11 +11,12 @@ Array = NDArray[Any]
 
 
 def real_array(values: ArrayLike, name: str) -> Array:
-    """`values` as contiguous float64, or an error that calls them `name`."""
+    """`values` as contiguous float64 with NaN for any that are masked, or an error that calls them `name`."""
     try:
         array = np.asarray(values)
         if array.dtype.kind == "c":
             raise TypeError("they are complex")
-        return np.asarray(array, dtype=np.float64, order="C")
+        array = np.asarray(array, dtype=np.float64, order="C")
+        return np.where(np.ma.getmaskarray(values), np.nan, array) if hasattr(values, "filled") else array
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be real numbers: {error}") from None

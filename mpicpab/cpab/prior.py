@@ -26,15 +26,25 @@ _BATCH = 2048
 class Prior:
     """A zero-mean prior on theta. `amplitude` is the velocity's standard deviation before the constraints
     and `length` its correlation length, both in the units of the bounds. They default to 5% and 25% of
-    the longest side."""
+    the longest side. `stretch` lengthens each axis before distances are measured, and `narrow` divides the
+    amplitude along each."""
 
-    def __init__(self, space: Space, amplitude: float | None = None, length: float | None = None) -> None:
+    def __init__(
+        self,
+        space: Space,
+        amplitude: float | None = None,
+        length: float | None = None,
+        stretch: ArrayLike = 1.0,
+        narrow: ArrayLike = 1.0,
+    ) -> None:
         side = float(np.ptp(space.bounds, axis=1).max())
         self.amplitude = 0.05 * side if amplitude is None else amplitude
         self.length = 0.25 * side if length is None else length
         if not (0 < self.amplitude < np.inf and 0 < self.length < np.inf):
             raise InputError("the prior's amplitude and length must be finite and above zero")
-        each_axis = sparse.kron(_whitener(space, self.length), sparse.eye_array(space.ndim), format="csr")
+        stretch, narrow = (np.ones(space.ndim) * real_array(each, "factors") for each in (stretch, narrow))
+        measured = space if (stretch == 1).all() else Space(space.cells, space.bounds * stretch[:, None])
+        each_axis = sparse.kron(_whitener(measured, self.length), sparse.diags_array(narrow), format="csr")
         self.root = sparse.csr_array(each_axis @ space.basis) / self.amplitude  # root.T @ root = precision
 
     @cached_property

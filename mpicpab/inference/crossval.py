@@ -35,9 +35,7 @@ class CrossValidation:
                 of_pairs(problem.pairs.without(fold, FOLDS), problem.options) for fold in range(FOLDS)
             ]
         except InputError as error:
-            raise InputError(
-                f"cannot cross-validate, since with a fifth of the pairs held out {error}"
-            ) from None
+            raise InputError(f"cannot cross-validate with a fifth of the pairs held out: {error}") from None
 
     def start(self) -> Folds:
         return Folds(table=np.full((len(self.sample.rows), len(COLUMNS)), np.nan))

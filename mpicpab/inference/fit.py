@@ -15,6 +15,7 @@ from mpicpab.inference.pairs import Pairs
 from mpicpab.inference.pipeline import infer
 from mpicpab.inference.posterior import Posterior
 from mpicpab.inference.problem import Problem, of_pairs, of_points
+from mpicpab.inference.summary import mismatch
 from mpicpab.parallel.ranks import Ranks
 
 _thread_pools = cache(ThreadpoolController)  # finding the libraries takes longer than a small fit
@@ -56,4 +57,6 @@ def _run(problem: Problem, ranks: Ranks) -> Posterior:
         posterior = infer(problem, Driver(ranks))
     if "doubt" in posterior.diagnostics and ranks.is_root:
         warnings.warn(f"no error bars: {posterior.diagnostics['doubt']}", RuntimeWarning, stacklevel=3)
+    if mismatch(posterior) and ranks.is_root:
+        warnings.warn(mismatch(posterior), RuntimeWarning, stacklevel=3)
     return posterior

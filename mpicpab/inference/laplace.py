@@ -18,6 +18,7 @@ from mpicpab.parallel.ranks import Ranks
 from mpicpab.parallel.streams import Streams
 
 DRAWS = 256
+DIRECT_LIMIT = 5000  # parameters up to which one factorisation is faster than iterating for every draw
 _BATCH = 32
 
 
@@ -78,7 +79,10 @@ class Perturbation:
     @cached_property
     def _system(self) -> tuple[DenseSystem | SparseSystem, float]:
         quadratic = self.model.likelihood.quadratic(self.mode, self.model.sigma)
-        return system(self.model, quadratic), quadratic.curvature
+        solver = system(self.model, quadratic)
+        if isinstance(solver, SparseSystem) and self.model.dim <= DIRECT_LIMIT:
+            solver.iterative = False
+        return solver, quadratic.curvature
 
     def describe(self, state: Solved) -> str:
         return f"{state.count} of {self.total} draws"

@@ -18,7 +18,7 @@ from mpicpab.inference.pairs import Pairs
 from mpicpab.inference.pf import Filter
 from mpicpab.inference.reference import Reference
 from mpicpab.inference.search import Search
-from mpicpab.inference.selection import PARAMETERS, Selection
+from mpicpab.inference.selection import PARAMETERS, Selection, choose_model
 from mpicpab.inference.smc import Tempering
 
 
@@ -28,9 +28,10 @@ def estimate(pairs: Pairs, options: FitOptions, driver: Driver) -> tuple[Model, 
 
     selection, method, ranks = Selection(pairs, options), options.method, driver.ranks
     blind = method in ("gd", "pf") or options.proposal_scale is not None  # these start from the prior
-    choice = selection.given() if blind else None
-    choice = choice or driver.run(selection)
-    model = selection.model(choice)
+    given = selection.given() if blind else None
+    model, start = (
+        (selection.model(given), given.setting[PARAMETERS]) if given else choose_model(selection, driver)
+    )
     check_size(options, model.dim)
     if method == "gd":
         return model, run(Descent(model, options, ranks))
@@ -39,7 +40,7 @@ def estimate(pairs: Pairs, options: FitOptions, driver: Driver) -> tuple[Model, 
     if blind:
         return model, run(Metropolis(model, None, options, ranks))
 
-    modes = driver.run(Search(model, choice.setting[PARAMETERS], options, ranks))
+    modes = driver.run(Search(model, start, options, ranks))
     best = modes.parameters[0]
     if method == "map":
         diagnostics = {"log_posterior": model.log_posterior(best)}

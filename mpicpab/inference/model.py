@@ -30,7 +30,7 @@ class ParameterPrior:
         spread = _AFFINE_SPREAD * frame.zoom * np.append(np.ones(space.ndim), frame.side)
         self.affine = np.append(np.zeros(space.dim), np.tile(spread**-2, space.ndim)[:extra])  # a diagonal
 
-        prior = Prior(space, 1.0, length)
+        prior = Prior(space, 1.0, length, frame.stretch, frame.zooms if frame.squared else 1.0)
         self.root = sparse.hstack([prior.root, sparse.csr_array((prior.root.shape[0], extra))], format="csr")
         self.field: Any = sparse.csr_array(self.root.T @ self.root)
         if likelihood.dense:
@@ -105,7 +105,7 @@ class Model:
 
         That is narrowed to move the points about as far as the flow does, which suits a random search.
         """
-        factor = linalg.inv(linalg.cholesky(self.precision)).T
+        factor = linalg.solve_triangular(linalg.cholesky(self.precision), np.eye(self.dim)).T
         side = np.ptp(self.likelihood.space.bounds, axis=1).max()
         factor[:, self.prior.theta_dim :] *= min(self.amplitude / (_AFFINE_SPREAD * side), 1.0)
         return factor

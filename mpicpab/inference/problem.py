@@ -138,22 +138,30 @@ def _check_distinct(block: Block) -> None:
 
 def _check_spread(pairs: Pairs, options: FitOptions) -> None:
     ndim = pairs.ndim
-    if not options.affine:
-        if not (options.bounds or pairs.grid) and np.ptp(pairs.sample.source, axis=0).max() < 1 / _RANGE:
-            raise InputError("the source points all lie in one place, so they need bounds")
-        return
-    if pairs.count < ndim + 2:
-        raise InputError(
-            f"too few pairs: a fit in {ndim}D needs at least {ndim + 2}, and there are {pairs.count}"
-        )
-    for name, points in (("source", pairs.sample.source), ("target", pairs.sample.target)):
-        sizes = np.linalg.svd(points - points.mean(axis=0), compute_uv=False)
-        rank = int(np.sum(sizes > max(_FLAT * sizes[0], 1e-13 * abs(points).max(), 1 / _RANGE)))
-        if rank < ndim:
+    source, least = pairs.sample.source, ndim + 2 if options.affine else 1
+    if pairs.count < least:
+        raise InputError(f"a fit in {ndim}D needs at least {least} pairs, and {pairs.count} are too few")
+    if options.bounds:
+        low, high = np.transpose(options.bounds)
+        if (inside := np.all((low <= source) & (source <= high), axis=1).sum()) < least:
+            raise InputError(
+                f"the bounds hold {inside} of the source points; they are X0 X1 Y0 Y1, in its units"
+            )
+    elif not pairs.grid and np.ptp(source, axis=0).max() < 1 / _RANGE:
+        raise InputError("the source points are all in one place, so they need bounds")
+    for name, points in (("source", source), ("target", pairs.sample.target)) if options.affine else ():
+        distance = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+        near = points[distance <= 100 * np.median(distance)]  # one wild point makes all others look flat
+        if (rank := max(_rank(points), _rank(near))) < ndim:
             shape = ("all in one place", "collinear", "coplanar")[rank]
             raise InputError(
                 f"the {name} points are {shape}, so they cannot fix a {ndim}D map; add points elsewhere"
             )
+
+
+def _rank(points: Array) -> int:
+    sizes = np.linalg.svd(points - points.mean(axis=0), compute_uv=False)
+    return int(np.sum(sizes > max(_FLAT * sizes[0], 1e-13 * abs(points).max(), 1 / _RANGE)))
 
 
 def _shown(value: Any) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from mpicpab.arrays import Array
 from mpicpab.cpab.space import Space
 from mpicpab.inference import grids
-from mpicpab.inference.driver import State
+from mpicpab.inference.driver import Driver, State
 from mpicpab.inference.frame import find_frame
 from mpicpab.inference.likelihood import DENSE_LIMIT, Likelihood, Quadratic
 from mpicpab.inference.mode import Climb, ascend
@@ -34,20 +34,20 @@ class Choice(State):
     rung: int
     setting: Array  # sigma, amplitude, length and the pairs' redundancy, then the parameters
     coarser: Array  # the setting that the last rung ended with
-    coarser_score: float = -math.inf
+    score: float = -math.inf  # of the last rung that was kept
     rounds: int = 0
     damping: float = 0.0
     final: bool = False  # the grid is chosen, and a sigma that the user fixed is in force
 
 
 class Selection:
-    name = "model"
     state = Choice
 
-    def __init__(self, pairs: Pairs, options: FitOptions) -> None:
-        self.pairs, self.options, self.frame = pairs, options, find_frame(pairs, options)
+    def __init__(self, pairs: Pairs, options: FitOptions, squared: bool = False) -> None:
+        self.pairs, self.options, self.frame = pairs, options, find_frame(pairs, options, squared)
+        self.name = "squared model" if squared else "model"
         if options.cells is None:
-            self.grids = grids.candidates(np.ptp(self.frame.bounds, axis=1), pairs.count)
+            self.grids = grids.candidates(np.ptp(self.frame.bounds, axis=1) * self.frame.stretch, pairs.count)
         else:
             self.grids = [options.cells] if options.prior_mean else grids.approach(options.cells)
         if options.needs_matrices:
@@ -123,14 +123,14 @@ class Selection:
         choice = replace(choice, rounds=0, damping=0.0)
         if choice.final:
             return replace(choice, done=True)
-        gain = math.inf if self.options.cells else score - choice.coarser_score
+        gain = math.inf if self.options.cells else score - choice.score
         if gain > _WORTHWHILE and choice.rung + 1 < len(self.grids):
             setting = np.r_[choice.setting[_SCALES], self._refined(choice.rung, choice.setting[PARAMETERS])]
-            return replace(
-                choice, rung=choice.rung + 1, setting=setting, coarser=choice.setting, coarser_score=score
-            )
+            return replace(choice, rung=choice.rung + 1, setting=setting, coarser=choice.setting, score=score)
         if gain < (_WORTHWHILE if self.pairs.whole else -_WORTHWHILE):
             choice = replace(choice, rung=choice.rung - 1, setting=choice.coarser)
+        else:
+            choice = replace(choice, score=score)
         sigma = self.options.sigma or choice.setting[0]
         same = abs(math.log(sigma / choice.setting[0])) < 2 * STEADY
         return replace(choice, setting=np.r_[sigma, choice.setting[1:]], final=True, done=same)
@@ -176,6 +176,16 @@ class Selection:
 
     def _build_prior(self, rung: int, length: float) -> ParameterPrior:
         return ParameterPrior(self._likelihood(rung), self.frame, length, self.options.prior_mean)
+
+
+def choose_model(selection: Selection, driver: Driver) -> tuple[Model, Array]:
+    """The model and the parameters that the climb reached. Lopsided bounds are also tried as if square."""
+    choice, options = driver.run(selection), selection.options
+    if selection.frame.lopsided and not (options.cells or options.length or options.amplitude):
+        squared = Selection(selection.pairs, options, squared=True)
+        if (rival := driver.run(squared)).score > choice.score + 2 * _WORTHWHILE:
+            selection, choice = squared, rival
+    return selection.model(choice), choice.setting[PARAMETERS]
 
 
 def _with_floor(model: Model, sigma: float) -> Model:

@@ -33,6 +33,7 @@ TRACES = ("temperature", "effective_sample_size", "sweeps", "acceptance", "step"
 _LEAPS = 0.1  # the share of proposals that are fresh draws, which can change the mode
 _VARIETY = 8  # of the steps' sizes: a particle far out in a tail needs short ones
 _EXPLORE = 3000  # sweeps x parameters spent on exploring, however soon the particles seem mixed
+_HANDFUL = 30  # fewer particles can neither shape their moves nor judge them; they make this many sweeps
 _PATIENCE = 100  # sweeps spent on the slowest coordinate, once the rest have mixed
 
 
@@ -102,9 +103,11 @@ class Tempering:
         size = effective_size(weights)
 
         normals = cloud.normals
-        guides = cloud.guides.refitted(
-            self.ranks, self.sides, normals, weights[self.rows], size / cloud.inflation
-        )
+        guides = cloud.guides
+        if self.count >= _HANDFUL:
+            guides = guides.refitted(
+                self.ranks, self.sides, normals, weights[self.rows], size / cloud.inflation
+            )
         labels = cloud.particles[:, LABEL]
         particles = _table(
             labels, self.sides, guides.positions(self.sides, normals), normals, log_ratios[self.rows]
@@ -146,7 +149,9 @@ class Tempering:
             cloud, particles=particles, memory=typical, history=np.vstack([cloud.history[:-1], row])
         )
         mixed = typical < MIXED and (slowest < 0.3 + 3 / math.sqrt(self.count) or sweeps >= _PATIENCE)
-        if temperature == 1 and self.model.likelihood.pairs.whole:
+        if self.count < _HANDFUL:
+            typical, mixed = 0.0, sweeps + 1 >= _HANDFUL
+        elif temperature == 1 and self.model.likelihood.pairs.whole:
             # Where the reference fits a few pairs badly, it may miss tails that no weight shows.
             misfit = 1 - np.prod(cloud.history[:, 1] / self.count)
             mixed &= sweeps + 1 >= misfit * _EXPLORE / max(self.model.dim, 15)

@@ -58,6 +58,16 @@ def suspects(posterior: Posterior) -> Array:
     return order[posterior.surprise[order] < min(SUSPECT, 0.2 / len(order))]
 
 
+def mismatch(posterior: Posterior) -> str:
+    """A warning if the source says almost nothing of where its target lies."""
+    scatter = np.linalg.norm(posterior.target - np.median(posterior.target, axis=0), axis=1)
+    if len(scatter) < 10 or np.median(np.linalg.norm(posterior.residuals, axis=1)) <= 0.5 * np.median(
+        scatter
+    ):
+        return ""
+    return "the pairs do not seem to correspond; are the rows of source and target in the same order?"
+
+
 def label(posterior: Posterior, pair: int) -> str:
     if len(posterior.source) < posterior.diagnostics["pairs"]:
         return f"at ({', '.join(f'{value:g}' for value in posterior.source[pair])})"
@@ -86,7 +96,7 @@ def _scale(draws: Array, fixed: float | None) -> str:
 
 
 def _doubtful_pairs(posterior: Posterior) -> dict[str, str]:
-    lines, found = {}, suspects(posterior)
+    lines, found = {"warning": text} if (text := mismatch(posterior)) else {}, suspects(posterior)
     if len(found):
         distance = np.linalg.norm(posterior.residuals, axis=1)
         named = [f"{label(posterior, pair)} is {distance[pair]:.3g} off" for pair in found[:_NAMED]]

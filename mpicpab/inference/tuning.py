@@ -13,18 +13,18 @@ _KEPT_AT_LAST = 0.3
 _ACCEPTANCE = 0.3
 _BUDGET = 2e8  # multiplications for each particle: about half a minute, for 1,000 on one core
 _FLOW = 60  # multiplications that take as long as scoring one pair
-_CHEAP = 1000  # sweeps; a problem that can afford so many gets all that it needs
+_OVERHEAD = 5000  # and as the rest of one particle's move
 
 
 def affordable_sweeps(model: Model) -> float:
     """Counted in work and not in time, so that the result does not depend on the machine or the ranks."""
-    sweeps = max(_BUDGET / (_FLOW * model.likelihood.pairs.count + model.dim**2), 4)
-    return sweeps if sweeps < _CHEAP else np.inf
+    return max(_BUDGET / (_FLOW * model.likelihood.pairs.count + model.dim**2 + _OVERHEAD), 4)
 
 
 def expected_sweeps(temperatures: Array, sweeps: Array, memory: float) -> float:
-    """Those so far, and as many as this temperature will take for each further rise of its size."""
-    rises = (1 - temperatures[-1]) / (temperatures[-1] - temperatures[-2])
+    """Those so far, and as many as this temperature will take for each further rise by its factor."""
+    factor = temperatures[-1] / temperatures[-2] if temperatures[-2] else 2.0
+    rises = -np.log(temperatures[-1]) / np.log(max(factor, 1 + 1e-9))
     here = max(sweeps[-2:].max(), 2)
     if sweeps[-1] >= 6 and MIXED < memory < 1:  # by then the step is tuned, and the memory decays steadily
         here = sweeps[-1] * np.log(MIXED) / np.log(memory)

@@ -149,7 +149,7 @@ def changed(points, row, value):
 @pytest.mark.parametrize(
     ("source", "target", "options", "cause"),
     [
-        (SOURCE[:3], TARGET[:3], {}, "at least 4, and there are 3"),
+        (SOURCE[:3], TARGET[:3], {}, "at least 4 pairs, and 3 are too few"),
         (SOURCE[:0], TARGET[:0], {}, "no pairs"),
         (SOURCE[:, :1] * [1, 2], TARGET, {}, "source points are collinear"),
         (SOURCE, TARGET * 0, {}, "target points are all in one place"),
@@ -159,6 +159,8 @@ def changed(points, row, value):
         (SOURCE, TARGET[:-1], {}, r"\(40, 2\) and \(39, 2\)"),
         (SOURCE, [["a", "b"]], {}, "real numbers"),
         (SOURCE, TARGET, {"uncertainty": np.zeros(40)}, "uncertainty in row 1"),
+        (SOURCE, TARGET, {"bounds": [400, 600, 400, 600]}, "bounds hold 0"),
+        (np.ma.masked_greater(SOURCE, 99), TARGET, {}, "source in row"),
         (SOURCE, TARGET, {"cells": 4}, "for 1 axes"),
         (SOURCE, TARGET, {"cells": (900, 900)}, "65,536 cells"),
         (SOURCE, TARGET, {"cells": (40, 40), "method": "pf"}, "1,500"),
@@ -177,3 +179,36 @@ def test_bad_input_names_its_cause(source, target, options, cause):
 def test_one_point_clicked_twice_is_pointed_out():
     found = fit(changed(SOURCE, 9, SOURCE[2]), changed(TARGET, 9, TARGET[2] + 0.2), method="map")
     assert facts(found)["duplicated source"] == "row 3 and row 10"
+
+
+@pytest.mark.parametrize("stretch", [(20, 0.5), (1, 10)], ids=["a strip", "thick slices"])
+def test_a_lopsided_source_fits_as_well_as_a_square_one(stretch):
+    found = fit(SOURCE * stretch, TARGET, particles=200)
+    assert rms(found.transform(PROBES * stretch) - bend(PROBES)) < 0.6
+    assert np.mean(levels(found.predict(PROBES * stretch), bend(PROBES)) < 0.9) > 0.75
+
+
+@pytest.mark.parametrize(("count", "side", "slip"), [(10, 0, 500), (10, 1, 500), (40, 1, 1e9)])
+def test_one_wild_point_is_named(count, side, slip):
+    points = list(landmarks(count))
+    clean = fit(points[0][1:], points[1][1:], method="map")
+    points[side][0] += slip
+    spoilt = fit(*points, method="map")
+    assert list(suspects(spoilt)) == [0]
+    assert rms(spoilt.transform(PROBES) - bend(PROBES)) < 1.2 * rms(clean.transform(PROBES) - bend(PROBES))
+
+
+def test_rows_out_of_step_are_noticed():
+    with pytest.warns(RuntimeWarning, match="do not seem to correspond"):
+        assert "warning" in facts(fit(SOURCE, np.roll(TARGET, 1, axis=0), method="map"))
+
+
+def test_a_handful_of_particles_are_still_draws():
+    model = {"cells": (2, 2), "noise": "gaussian", "sigma": 1.5, "amplitude": 4, "length": 40}
+    pairs = np.array(
+        [fit(SOURCE, TARGET, seed, particles=2, **model).predict(PROBES[:9]) for seed in range(12)]
+    )
+    variance = np.sum(np.diff(pairs, axis=1) ** 2, axis=-1)[:, 0] / 2
+    assert np.mean(variance / spread(fit(SOURCE, TARGET, **model), PROBES[:9]) ** 2) == pytest.approx(
+        1, abs=0.5
+    )

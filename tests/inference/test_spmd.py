@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mpicpab import InputError, fit, fit_dense
-from mpicpab.inference import likelihood
+from mpicpab.inference import laplace, likelihood
 from tests.inference.scenes import bend, landmarks, pixels
 
 pytestmark = [pytest.mark.mpi, pytest.mark.filterwarnings("ignore:no error bars")]
@@ -47,6 +47,7 @@ def test_every_method(ranks, options, dense):
 
 def test_a_fine_grid(ranks, monkeypatch):
     monkeypatch.setattr(likelihood, "DENSE_LIMIT", 0)
+    monkeypatch.setattr(laplace, "DIRECT_LIMIT", 0)
     options = {"cells": (4, 4), "particles": 5}
     assert_same(fit_dense(FIELD, comm=ranks.comm, **options), fit_dense(FIELD, **options), tolerance=0.01)
 
