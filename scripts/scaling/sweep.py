@@ -68,7 +68,7 @@ def plot(points: list[Point], weak: bool) -> Figure:
         axes.set_ylabel("work a second, over one rank's" if weak else "speed-up")
         axes.set_title(WORKLOADS[name].title, fontsize="medium")
         axes.minorticks_off()
-        axes.set_xticks(ticks, list(map(str, ticks)), fontsize="small")
+        axes.set_xticks(ticks, list(map(str, ticks)), fontsize="x-small")
         axes.set_yticks(ticks, list(map(str, ticks)), fontsize="small")
         axes.legend(fontsize="small", frameon=False, loc="upper left")
     return figure

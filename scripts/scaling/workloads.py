@@ -34,8 +34,8 @@ Work = Callable[[], object]
 def transform(ranks: Ranks, scale: int) -> Work:
     """As in the paper, the moved points end on one process."""
     space = Space((4, 4), ((0, SIDE), (0, SIDE)), "paper")
-    theta, places = Prior(space).sample(1)[0], np.r_[ranks.slice(scale * SIDE**2)]
-    points = np.column_stack([places % SIDE, places // SIDE / scale])
+    theta, rows = Prior(space).sample(1)[0], np.r_[ranks.slice(scale * SIDE)] / scale
+    points = np.column_stack([np.tile(np.arange(SIDE), len(rows)), np.repeat(rows, SIDE)])
     return lambda: ranks.gather(space.transform(theta, points))
 
 
