@@ -17,6 +17,7 @@ def real_array(values: ArrayLike, name: str) -> Array:
         if array.dtype.kind == "c":
             raise TypeError("they are complex")
         array = np.asarray(array, dtype=np.float64, order="C")
-        return np.where(np.ma.getmaskarray(values), np.nan, array) if hasattr(values, "filled") else array
+        masked = hasattr(values, "filled")  # asking numpy.ma would import it
+        return np.where(np.ma.getmaskarray(np.asanyarray(values)), np.nan, array) if masked else array
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be real numbers: {error}") from None

@@ -19,7 +19,7 @@ def work(arguments: argparse.Namespace, job: "Job") -> None:
     from mpicpab.fitting.single import fit_files, free_name
     from mpicpab.fitting.study import fit_study
     from mpicpab.inference.summary import summary
-    from mpicpab.io.tables import read_study
+    from mpicpab.io.study import read_study
 
     if study := len(paths) == 1 and job.ranks.on_root(lambda: read_study(paths[0])):
         fit_study(study, Path(out or "study"), overwrite, files, options, job)

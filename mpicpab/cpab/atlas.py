@@ -12,6 +12,7 @@ import numpy as np
 from llvmlite import ir
 
 from mpicpab.arrays import Array
+from mpicpab.cpab.access import pointer
 from mpicpab.cpab.affine import REACH, continued, krylov, reduction, travel
 from mpicpab.cpab.crossing import spectral_bound
 from mpicpab.cpab.lanes import (
@@ -31,7 +32,6 @@ from mpicpab.cpab.lanes import (
     where,
 )
 from mpicpab.cpab.loops import blocks, next_stage, position, positions
-from mpicpab.cpab.memory import pointer
 from mpicpab.cpab.pieces import Triangle
 from mpicpab.cpab.steps import corner_offsets, local_field
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from mpicpab.arrays import Array
+from mpicpab.cpab.buffers import aligned, borrowing, new_queue, within
 from mpicpab.cpab.flow import STEPS_PER_CELL, Plan, lift_field
 from mpicpab.cpab.lanes import WIDTH
 from mpicpab.cpab.steps import TARGET
-from mpicpab.cpab.storage import aligned, borrowing, new_queue, within
 from mpicpab.cpab.tape import COPIES, begin, record, retrace_into_gradient, retrace_into_tables, seed
 from mpicpab.jit import inline, kernel
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from mpicpab.arrays import Array
+from mpicpab.cpab.buffers import CHUNK, borrowing, new_queue, within
 from mpicpab.cpab.lanes import WIDTH
 from mpicpab.cpab.steps import TARGET, cross, land, launch
-from mpicpab.cpab.storage import CHUNK, borrowing, new_queue, within
 from mpicpab.cpab.tiles import launch_tiles, new_workspace, prepare_tiles
 from mpicpab.jit import kernel
 

@@ -9,6 +9,7 @@ from math import factorial
 from typing import Any
 
 from mpicpab.arrays import Array
+from mpicpab.cpab.access import Cursor, item, more_than, prefetch, row_length
 from mpicpab.cpab.affine import continued, krylov, travel
 from mpicpab.cpab.atlas import look_up, neighbour
 from mpicpab.cpab.lanes import (
@@ -24,7 +25,6 @@ from mpicpab.cpab.lanes import (
     where,
 )
 from mpicpab.cpab.loops import blocks, next_stage, position
-from mpicpab.cpab.memory import Cursor, item, more_than, prefetch, row_length
 from mpicpab.cpab.steps import load_state, store_state
 
 BLOCK, TRIANGLE = 0, 1  # the rows of a table of jobs

@@ -145,13 +145,13 @@ class Space:
 
     def pullback(self, theta: ArrayLike, points: ArrayLike, cotangent: ArrayLike, t: float = 1.0) -> Array:
         """The gradient (dim,) by theta of the sum of cotangent * T(points)."""
-        return self._pull_back(theta, points, cotangent, t, "cotangent")[1]
+        return self._pull_back(theta, points, cotangent, t, residual=False)[1]
 
     def loss_and_gradient(
         self, theta: ArrayLike, points: ArrayLike, target: ArrayLike
     ) -> tuple[float, Array]:
         """Half the sum of squares of T(points) - target, and its gradient (dim,)."""
-        return self._pull_back(theta, points, target, 1.0, "target")
+        return self._pull_back(theta, points, target, 1.0, residual=True)
 
     def warp(self, theta: ArrayLike, image: ArrayLike, **options: Any) -> Array:
         """The image carried along by the flow: out(T(x)) = image(x)."""
@@ -188,8 +188,9 @@ class Space:
                 return moved, jacobians, matrix
 
     def _pull_back(
-        self, theta: ArrayLike, points: ArrayLike, given: ArrayLike, t: float, name: str
+        self, theta: ArrayLike, points: ArrayLike, given: ArrayLike, t: float, residual: bool
     ) -> tuple[float, Array]:
+        name = "target" if residual else "cotangent"
         theta, points, given, t = (
             self._theta(theta),
             self.as_points(points),
@@ -199,7 +200,7 @@ class Space:
         if given.shape != points.shape:
             raise InputError(f"{name} must have the points' shape {points.shape}, not {given.shape}")
         gradient = np.zeros(self.dim)
-        loss = pull_back((*self._tables, points), theta, t, given.ravel(), name == "target", gradient)
+        loss = pull_back((*self._tables, points), theta, t, given.ravel(), residual, gradient)
         if math.isnan(loss) or math.isinf(loss):
             if not np.isfinite(given).all() or math.isinf(loss):
                 raise InputError(f"{name} must be finite, and its squares too")

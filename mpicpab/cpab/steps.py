@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from mpicpab.arrays import Array
+from mpicpab.cpab.access import Cursor, gather, item, load, read, row_length, scatter, store, write
 from mpicpab.cpab.affine import krylov, reduction, travel
 from mpicpab.cpab.crossing import FOR_POSITIONS, Walls
 from mpicpab.cpab.lanes import Lanes, Scalar, traced, uniform, uniforms, vector
 from mpicpab.cpab.loops import blocks, in_range, next_stage, positions
-from mpicpab.cpab.memory import Cursor, gather, item, load, read, row_length, scatter, store, write
 from mpicpab.cpab.pieces import Piece, locate
 
 TARGET, FIELD = 0, 1  # the integer rows

@@ -6,11 +6,11 @@ A tape is a queue (see `steps`) that keeps the columns of every round, with each
 from typing import Any
 
 from mpicpab.arrays import Array
+from mpicpab.cpab.access import Cursor, gather, load, read, row_length, scatter_add, store, write
 from mpicpab.cpab.affine import krylov, reduction, responses
 from mpicpab.cpab.crossing import FOR_DERIVATIVES
 from mpicpab.cpab.lanes import Lanes, Scalar, lane_numbers, traced, uniform, uniforms, vector, where
 from mpicpab.cpab.loops import blocks, next_stage, positions
-from mpicpab.cpab.memory import Cursor, gather, load, read, row_length, scatter_add, store, write
 from mpicpab.cpab.pieces import locate
 from mpicpab.cpab.steps import TARGET, Path, corner_offsets, enqueue, load_state, local_field, store_state
 

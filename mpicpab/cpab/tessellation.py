@@ -12,9 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from mpicpab.arrays import Array
+from mpicpab.cpab.access import load, store
 from mpicpab.cpab.lanes import WIDTH, Scalar, traced, uniforms, vector
 from mpicpab.cpab.loops import blocks
-from mpicpab.cpab.memory import load, store
 from mpicpab.cpab.pieces import locate
 from mpicpab.jit import kernel
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from mpicpab.arrays import Array
+from mpicpab.cpab.access import Cursor, gather, item, more_than, row_length, scatter
 from mpicpab.cpab.atlas import ROWS, chart
+from mpicpab.cpab.buffers import CHUNK, aligned, borrowing
 from mpicpab.cpab.lanes import TRACE, WIDTH, Scalar, lane_numbers, traced, uniform, uniforms, vector, where
 from mpicpab.cpab.loops import blocks, in_range, next_stage, position, positions
-from mpicpab.cpab.memory import Cursor, gather, item, more_than, row_length, scatter
 from mpicpab.cpab.packets import BLOCK, TRIANGLE, leave, stay
 from mpicpab.cpab.pieces import Triangle
 from mpicpab.cpab.steps import enqueue, load_state, store_state
-from mpicpab.cpab.storage import CHUNK, aligned, borrowing
 from mpicpab.jit import inline, kernel
 
 _SIDE = 4

@@ -15,7 +15,7 @@ from mpicpab.inference.options import FitOptions
 from mpicpab.inference.posterior import Posterior
 from mpicpab.inference.summary import grid, misses, suspects
 from mpicpab.io.output import atomic, check_output
-from mpicpab.io.tables import write_table
+from mpicpab.io.spreadsheet import write_table
 from mpicpab.parallel.job import Job
 from mpicpab.parallel.ranks import Ranks
 

@@ -83,6 +83,8 @@ def of_pairs(pairs: Pairs, options: FitOptions) -> Problem:
     for name, value in (("cells", options.cells), ("bounds", options.bounds)):
         if value and len(value) != pairs.ndim:
             raise InputError(f"{name} is given for {len(value)} axes, but the points have {pairs.ndim}")
+    if options.volume_preserving and pairs.ndim == 1:
+        raise InputError("volume-preserving is for 2D and 3D: on a line such a flow can only shift")
     check_grid(options)
     _check_spread(pairs, options)
     return Problem(pairs.compact(), options, pairs.digest(), pairs.sample)

@@ -1,1 +1,5 @@
 """Landmark, image, matrix, result and checkpoint files."""
+
+import os
+
+PathLike = str | os.PathLike[str]

@@ -10,9 +10,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mpicpab.errors import InputError
-
-PathLike = str | os.PathLike[str]
+from mpicpab.errors import InputError, reason
+from mpicpab.io import PathLike
 
 _ARRAY_PATH = re.compile(r"(.*\.npy)()|(.*\.(?:h5|hdf5|hdf))(?::(.*))?", re.IGNORECASE | re.DOTALL)
 
@@ -35,8 +34,7 @@ def reading(path: PathLike) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
-        raise InputError(f"cannot read {path}: {reason}") from None
+        raise InputError(f"cannot read {path}: {reason(error)}") from None
 
 
 def dataset_names(path: PathLike) -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 from mpicpab.arrays import Array
 from mpicpab.cpab.pixels import Box, split, whole
 from mpicpab.errors import InputError
-from mpicpab.io.arrays import PathLike
+from mpicpab.io import PathLike
 from mpicpab.io.formats.base import BandWriter, Layout, Passes
 from mpicpab.io.images import check_pixels, format_of
 from mpicpab.io.output import atomic

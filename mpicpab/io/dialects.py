@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from mpicpab.errors import InputError
-from mpicpab.io.arrays import PathLike, reading
+from mpicpab.io import PathLike
+from mpicpab.io.arrays import reading
 from mpicpab.io.columns import labelled
 from mpicpab.io.tables import Table, parse_table, read_text
 

@@ -14,7 +14,8 @@ import numpy as np
 from mpicpab.arrays import Array
 from mpicpab.cpab.pixels import Box, Raster, extent, relative, scaling, split, whole
 from mpicpab.errors import InputError
-from mpicpab.io.arrays import PathLike, reading, split_dataset
+from mpicpab.io import PathLike
+from mpicpab.io.arrays import reading, split_dataset
 from mpicpab.io.formats.base import Image, Layout
 
 MAX_PIXELS = 2**38

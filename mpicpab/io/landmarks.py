@@ -9,8 +9,9 @@ import numpy as np
 
 from mpicpab.arrays import Array
 from mpicpab.errors import InputError
+from mpicpab.io import PathLike
 from mpicpab.io import columns as roles
-from mpicpab.io.arrays import PathLike, dataset_names, is_array_file, open_array, reading
+from mpicpab.io.arrays import dataset_names, is_array_file, open_array, reading
 from mpicpab.io.dialects import SLICER_HEADER, read_point_table
 from mpicpab.io.tables import Table
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from mpicpab.arrays import Array
 from mpicpab.errors import InputError
-from mpicpab.io.arrays import PathLike
+from mpicpab.io import PathLike
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open}
 _CHUNK = 1 << 20

@@ -10,8 +10,8 @@ from scipy import sparse
 
 from mpicpab.arrays import Array, real_array
 from mpicpab.errors import InputError
-from mpicpab.io import market
-from mpicpab.io.arrays import PathLike, is_array_file, open_array, reading, split_dataset
+from mpicpab.io import PathLike, market
+from mpicpab.io.arrays import is_array_file, open_array, reading, split_dataset
 from mpicpab.linalg.operators import MAX_LOCAL, checked_csr
 from mpicpab.parallel.ranks import Ranks
 

@@ -11,9 +11,8 @@ from pathlib import Path
 
 import h5py
 
-from mpicpab.errors import Failure, InputError
-
-PathLike = str | os.PathLike[str]
+from mpicpab.errors import Failure, InputError, reason
+from mpicpab.io import PathLike
 
 
 def check_output(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = ()) -> None:
@@ -44,7 +43,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
             os.fsync(file.fileno())
         os.replace(partial, final)
     except OSError as error:
-        raise Failure(f"cannot write {path}: {os.strerror(error.errno) if error.errno else error}") from None
+        raise Failure(f"cannot write {path}: {reason(error)}") from None
     finally:
         with suppress(OSError):
             partial.unlink()
@@ -93,5 +92,4 @@ def read_hdf5(path: PathLike, kind: str, version: int) -> Iterator[h5py.File]:
                 raise InputError(f"{path} has format version {found}; upgrade mpicpab to read it")
             yield file
     except (OSError, KeyError) as error:
-        reason = os.strerror(number) if (number := getattr(error, "errno", None)) else error
-        raise InputError(f"cannot read {path} as an mpicpab {kind} file: {reason}") from None
+        raise InputError(f"cannot read {path} as an mpicpab {kind} file: {reason(error)}") from None

@@ -11,7 +11,8 @@ from mpicpab.cpab.diffeomorphism import Diffeomorphism
 from mpicpab.cpab.space import Space
 from mpicpab.errors import InputError
 from mpicpab.inference.posterior import Posterior
-from mpicpab.io.output import PathLike, check_output, read_hdf5, write_hdf5
+from mpicpab.io import PathLike
+from mpicpab.io.output import check_output, read_hdf5, write_hdf5
 
 VERSION = 1
 _MAP = {"theta": ("parameter",), "matrix": ("target_axis", "source_axis"), "offset": ("target_axis",)}

@@ -6,7 +6,7 @@ import numpy as np
 
 from mpicpab.arrays import Array
 from mpicpab.errors import InputError
-from mpicpab.io.arrays import PathLike
+from mpicpab.io import PathLike
 from mpicpab.io.columns import pick, unindexed
 from mpicpab.io.tables import read_table
 
@@ -18,6 +18,7 @@ class Series:
     labels: list[str]
     positions: Array
     values: Array
+    left_out: list[str]  # the other columns
 
 
 def read_series(path: PathLike, columns: str | None = None, positions_only: bool = False) -> Series:
@@ -43,4 +44,5 @@ def read_series(path: PathLike, columns: str | None = None, positions_only: bool
         )
     labels = [table.header[i] if table.header else f"column {i + 1}" for i in picked]
     values = table.numbers(picked[1:], gaps=True) if picked[1:] else np.empty((len(order), 0))
-    return Series(labels, positions[order], values[order])
+    left_out = [table.label(i) for i in range(width) if i not in picked]
+    return Series(labels, positions[order], values[order], left_out)

@@ -6,7 +6,8 @@ import numpy as np
 
 from mpicpab.arrays import Array
 from mpicpab.errors import InputError
-from mpicpab.io.output import PathLike, write_hdf5
+from mpicpab.io import PathLike
+from mpicpab.io.output import write_hdf5
 from mpicpab.linalg.options import name_of
 from mpicpab.linalg.solution import Solution
 

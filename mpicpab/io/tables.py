@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -13,8 +13,8 @@ import numpy as np
 
 from mpicpab.arrays import Array
 from mpicpab.errors import InputError
-from mpicpab.io.arrays import PathLike, is_array_file, reading
-from mpicpab.io.labels import side
+from mpicpab.io import PathLike
+from mpicpab.io.arrays import reading
 
 MAX_TABLE_BYTES = 2**27  # a table of text takes some 20 times its size in memory
 
@@ -29,7 +29,6 @@ _NUMERIC = re.compile(
 _GROUPED = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 _REMARK = re.compile(r"(?<=\d)\s+#.*")
 _BLANK = re.compile(r"[-=\s,;|:\"]*|```\w*|sep=.")
-_LANDMARK_FILE = re.compile(r".\.(?:csv|tsv|txt|dat|pts|fcsv|json|npy|h5|hdf5)\b", re.IGNORECASE)
 _SUMMARIES = {"total", "totals", "sum", "mean", "average", "sd", "min", "max"}
 
 Line = tuple[int, list[str]]  # its number in the file, and its cells
@@ -256,37 +255,3 @@ def _fit(cells: list[str], width: int, path: PathLike, line: int) -> list[str]:
     if _is_numeric(cells, width):
         raise InputError(f"{path}, row {line}: {len(cells)} cells, where the other rows have {width}")
     return (cells + [""] * width)[:width]
-
-
-def read_study(path: PathLike) -> list[tuple[Path, Path]] | None:
-    """The (source, target) files that a table lists, relative to it; None for any other file."""
-    if is_array_file(path) or Path(path).suffix.lower() in (".json", ".fcsv"):
-        return None
-    text = read_text(path)
-    if len(_LANDMARK_FILE.findall(text, 0, 2**20)) < 2:
-        return None
-    table = parse_table(text, path)
-    header = table.header or [""] * len(table.rows[0])
-    files = [i for i in range(len(header)) if any(map(_LANDMARK_FILE.search, table.column(i)))]
-    if len(files) > 2:
-        files = [i for i in files if side(header[i])]
-    if len(files) != 2 or len({(row[files[0]], row[files[1]]) for row in table.rows}) == 1 < len(table.rows):
-        return None
-    source, target = sorted(files, key=lambda i: side(header[i]))
-    for line, row in zip(table.lines, table.rows, strict=True):
-        if not row[source] or not row[target]:
-            raise InputError(f"{path}, row {line}: a pair needs a source file and a target file")
-    return [(Path(path).parent / row[source], Path(path).parent / row[target]) for row in table.rows]
-
-
-def write_table(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write CSV, or TSV if `path` ends so. Pass numbers as numbers: text is kept from becoming a formula."""
-    with open(path, "w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, "excel-tab" if Path(path).suffix.lower() == ".tsv" else "excel")
-        writer.writerow(map(_inert, header))
-        writer.writerows(map(_inert, row) for row in rows)
-
-
-def _inert(cell: object) -> object:
-    formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if formula else cell

@@ -12,7 +12,7 @@ from mpicpab.errors import InputError
 from mpicpab.io.landmarks import read_points
 from mpicpab.io.output import atomic
 from mpicpab.io.series import Series, read_series
-from mpicpab.io.tables import write_table
+from mpicpab.io.spreadsheet import write_table
 from mpicpab.parallel.job import Job
 from mpicpab.warping.frames import Direction, placed
 from mpicpab.warping.options import PLACEMENT, WarpOptions
@@ -68,7 +68,8 @@ def warp_series_file(direction: Direction, path: str, out: Path, options: WarpOp
         values = _resampled(series, direction.pull(positions[:, None]), options)
     table = np.column_stack([positions, values])[np.argsort(positions, kind="stable")]
     job.ranks.on_root(lambda: _write(out, series.labels, table))
-    return f"a series of {len(table):,} rows ({', '.join(series.labels)}) from {path}"
+    without = f"; without {', '.join(series.left_out)}" * bool(series.left_out)
+    return f"a series of {len(table):,} rows ({', '.join(series.labels)}{without}) from {path}"
 
 
 def _new_positions(moved: Array, options: WarpOptions) -> Array:

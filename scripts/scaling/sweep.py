@@ -11,7 +11,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from mpicpab.io.tables import write_table
+from mpicpab.io.spreadsheet import write_table
 from mpicpab.options import whole
 from scripts.benchmarks.harness import ROOT, duration
 from scripts.scaling.workloads import WORKLOADS

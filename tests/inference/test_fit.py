@@ -161,6 +161,7 @@ def changed(points, row, value):
         (SOURCE, TARGET, {"uncertainty": np.zeros(40)}, "uncertainty in row 1"),
         (SOURCE, TARGET, {"bounds": [400, 600, 400, 600]}, "bounds hold 0"),
         (np.ma.masked_greater(SOURCE, 99), TARGET, {}, "source in row"),
+        (SOURCE[:, 0], TARGET[:, 0], {"volume_preserving": True}, "can only shift"),
         (SOURCE, TARGET, {"cells": 4}, "for 1 axes"),
         (SOURCE, TARGET, {"cells": (900, 900)}, "65,536 cells"),
         (SOURCE, TARGET, {"cells": (40, 40), "method": "pf"}, "1,500"),
@@ -189,13 +190,13 @@ def test_a_lopsided_source_fits_as_well_as_a_square_one(stretch):
 
 
 @pytest.mark.parametrize(("count", "side", "slip"), [(10, 0, 500), (10, 1, 500), (40, 1, 1e9)])
-def test_one_wild_point_is_named(count, side, slip):
+def test_one_wild_point_is_named_and_leaves_at_least_the_affine_fit(count, side, slip):
     points = list(landmarks(count))
-    clean = fit(points[0][1:], points[1][1:], method="map")
+    affine = np.linalg.lstsq(np.column_stack([points[0], np.ones(count)])[1:], points[1][1:])[0]
     points[side][0] += slip
     spoilt = fit(*points, method="map")
     assert list(suspects(spoilt)) == [0]
-    assert rms(spoilt.transform(PROBES) - bend(PROBES)) < 1.2 * rms(clean.transform(PROBES) - bend(PROBES))
+    assert rms(spoilt.transform(PROBES) - bend(PROBES)) < rms(PROBES @ affine[:2] + affine[2] - bend(PROBES))
 
 
 def test_rows_out_of_step_are_noticed():

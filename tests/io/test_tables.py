@@ -6,7 +6,9 @@ import pytest
 from mpicpab import InputError
 from mpicpab.io import tables
 from mpicpab.io.series import read_series
-from mpicpab.io.tables import read_study, read_table, write_table
+from mpicpab.io.spreadsheet import write_table
+from mpicpab.io.study import read_study
+from mpicpab.io.tables import read_table
 
 
 @pytest.mark.parametrize(
