@@ -8,6 +8,7 @@ the model's method and the network that it assumes.
 """
 
 import json
+import os
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -97,7 +98,7 @@ def time_filter(ranks: Ranks, name: str) -> list[float]:
 
     alone, together = iterations(name, Ranks()), iterations(name, ranks)
     least = np.full(2, np.inf)
-    for _ in range(ROUNDS[name] + 2):
+    for _ in range(max(ROUNDS[name], 12)):
         start = time.perf_counter()
         if ranks.is_root:
             alone()
@@ -131,6 +132,9 @@ if __name__ == "__main__":
     from mpi4py.MPI import COMM_WORLD
 
     world = Ranks(COMM_WORLD)
+    if hasattr(os, "sched_setaffinity"):  # a rank that has slept may wake on the other's core
+        cpus = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [cpus[world.rank % len(cpus)]])
     measured = time_resampling(world), {name: time_filter(world, name) for name in GOALS}
     if world.is_root:
         print(json.dumps(measured))
