@@ -7,6 +7,7 @@ import argparse
 import atexit
 import gc
 import os
+import re
 import signal
 import sys
 import threading
@@ -30,6 +31,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, name: str, description: str | None, out: str, default_out: str | None = None) -> None:
         super().__init__(f"python -m mpicpab.{name}", description=description, allow_abbrev=False)
         self.name = f"mpicpab.{name}"
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse's own takes -1e1 for a flag
         self.add_argument("--out", default=default_out, metavar="PATH", help=out)
         self.add_argument("--overwrite", action="store_true", help="replace an output that exists")
         self.add_argument("--quiet", action="store_true", help="show no progress")

@@ -60,6 +60,7 @@ def test_a_dense_field_is_known_by_its_shape(tmp_path, name):
         (["--out", "absent/run.h5"], "cannot write"),
         (["--out", "source.csv", "--overwrite"], "also an input"),
         (["--cells", "4x4x4"], "3 axes"),
+        (["--bounds", "-2e3", "-1e3", "0", "1"], "bounds hold 0"),
         (["--method", "newton"], "invalid choice"),
     ],
 )

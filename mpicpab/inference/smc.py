@@ -73,6 +73,7 @@ class Tempering:
         self.count, self.most_sweeps = options.particles or 1000, options.iterations or 2000
         self.rows, self.streams = ranks.slice(self.count), Streams(options.seed)
         self.sides = np.r_[self.rows] * 2 // self.count  # siblings are neighbours, so they stay together
+        self.from_prior = options.start == "prior"
         self.budget = math.inf if options.iterations or options.start else affordable_sweeps(model)
 
     def start(self) -> Cloud:
@@ -104,7 +105,8 @@ class Tempering:
 
         normals = cloud.normals
         guides = cloud.guides
-        if self.count >= _HANDFUL:
+        # Too few draws for the dimension would fit a worse guide than a reference from the mode is.
+        if size > max(4 * self.reference.width, _HANDFUL) or (self.from_prior and self.count >= _HANDFUL):
             guides = guides.refitted(
                 self.ranks, self.sides, normals, weights[self.rows], size / cloud.inflation
             )
