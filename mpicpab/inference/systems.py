@@ -16,6 +16,7 @@ from mpicpab.parallel.ranks import Ranks
 
 _TOLERANCE = 1e-4
 _MAX_ITERATIONS = 1500
+_FILLED = 6000  # parameters up to which the factor is so full that a dense one is faster
 
 
 class DenseSystem:
@@ -56,7 +57,7 @@ class DenseSystem:
 
 
 class SparseSystem:
-    """Distributed conjugate gradients where the pairs pin down every vertex, and sparse LU elsewhere.
+    """Distributed conjugate gradients where the pairs pin down every vertex, and a factorisation elsewhere.
 
     Across a gap in the data the prior alone acts, and its condition number is out of CG's reach.
     """
@@ -108,4 +109,5 @@ class SparseSystem:
         values, rows, columns = (
             self.team.allgather(part) for part in (share.data, *np.array(share.coords, np.int64))
         )
-        return sparse_factor(sparse.coo_array((values, (rows, columns)), shape=share.shape))
+        whole = sparse.coo_array((values, (rows, columns)), shape=share.shape)
+        return DenseSystem(whole.toarray()) if whole.shape[0] <= _FILLED else sparse_factor(whole)

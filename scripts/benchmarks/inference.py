@@ -3,7 +3,7 @@
 Rows time whole calls from Python, warm, with the choice of the model included, unless they say otherwise.
 The error is the RMS distance from the true warp, in pixels. emcee runs its default move with 256 walkers
 that start at posterior draws, on our batched likelihood; both effective sizes are those of the slowest
-parameter. Ours comes from the spread of the means of 40 independent fits, and emcee's from its own
+parameter. Ours comes from the spread of the means of 400 independent fits, and emcee's from its own
 autocorrelation time. The fine grid is a dense field of 512x512 with 0.5 px of noise, from a truth drawn on
 64x64 cells, and is fitted with no options.
 """
@@ -68,7 +68,7 @@ def beside_emcee() -> Row:
 
     problem = papers()
     pairs, start = (problem.shown.source, problem.shown.target), time.perf_counter()
-    draws = np.array([fit(*pairs, **problem.settings | {"seed": seed}).draws.theta for seed in range(40)])
+    draws = np.array([fit(*pairs, **problem.settings | {"seed": seed}).draws.theta for seed in range(400)])
     seconds = (time.perf_counter() - start) / len(draws)
     ours = np.min(draws.var(axis=(0, 1)) / draws.mean(axis=1).var(axis=0, ddof=1)) / seconds
 

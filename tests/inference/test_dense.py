@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 from mpicpab import InputError, Prior, Space, fit, fit_dense
-from mpicpab.inference import laplace, likelihood
+from mpicpab.inference import laplace, likelihood, systems
 from mpicpab.inference.posterior import levels
 from tests.inference.scenes import landmarks, pixels, rms, spread
 
@@ -77,6 +77,7 @@ def test_sparse_laplace_draws_agree_with_smc_where_both_run(monkeypatch, dense):
     exact = fit(*pairs, **options)
     monkeypatch.setattr(likelihood, "DENSE_LIMIT", 0)
     monkeypatch.setattr(laplace, "DIRECT_LIMIT", 0)
+    monkeypatch.setattr(systems, "_FILLED", 0)
     approximate = fit(*pairs, **options)
     assert "approximation" in approximate.diagnostics.keys() - exact.diagnostics.keys()
     probes, error = points[::61], np.sqrt(2 / 500)

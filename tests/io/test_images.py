@@ -142,7 +142,7 @@ def test_arrays_are_read_in_any_order_and_from_chunks(tmp_path):
 def test_a_png_keeps_its_depth_and_channels(channels, dtype, tmp_path):
     picture = noise((300, 20, *channels), dtype) * (1 if dtype == "u1" else 251)
     imagecodecs.imwrite(tmp_path / "in.png", picture)
-    written = imagecodecs.imread(copy(tmp_path / "in.png", tmp_path / "OUT.PNG", 2), codec="png")
+    written = imagecodecs.png_decode(copy(tmp_path / "in.png", tmp_path / "OUT.PNG", 2).read_bytes())
     assert written.dtype == dtype
     assert np.array_equal(written, picture)
 
