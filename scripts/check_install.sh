@@ -25,5 +25,5 @@ pip install --quiet ./mpicpab-*.whl
 python -m mpicpab.infer --out alone.h5
 python -m mpicpab.report alone.h5 --out report.html
 pip uninstall --quiet --yes mpicpab
-pip install --quiet "mpicpab[mpich] @ git+file://$work/clone"
+pip install --quiet "git+file://$work/clone" mpich
 mpirun -n 2 python -m mpicpab.infer --out two.h5
