@@ -22,10 +22,6 @@ class Frame:
     squared: bool = False  # the prior and the grid treat the bounds as if they were square
 
     @property
-    def centre(self) -> Array:
-        return self.bounds.mean(axis=1)
-
-    @property
     def side(self) -> float:
         return float(np.ptp(self.bounds, axis=1).max())
 
